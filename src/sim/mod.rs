@@ -1,0 +1,1 @@
+//! A simulated GitHub and runner, for `demo`, tests and benchmarks.
