@@ -1,3 +1,11 @@
 //! Starts one single-use runner for each queued GitHub Actions job.
+//!
+//! `docs/architecture.md` is the map of these modules.
 
+pub mod backend;
+pub mod config;
+pub mod jobspec;
+pub mod model;
+pub mod nomad;
+pub mod secrets;
 pub mod sim;

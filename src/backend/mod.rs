@@ -1,0 +1,139 @@
+//! Where workloads run. Each backend has an offline half, its [`Dialect`], and an online half, the
+//! [`Backend`] itself. Neither decides anything.
+
+mod blueprints;
+pub mod nomad;
+
+use std::{convert::Infallible, sync::Arc};
+
+use anyhow::Result;
+use async_trait::async_trait;
+pub use blueprints::Blueprints;
+
+use crate::{
+    config::Config,
+    jobspec::Template,
+    model::{
+        BackendKind, BackendReport, Container, Delivery, EnvFrom, Metadata, Mount, MountSource, RunnerId,
+        Value, Workload,
+    },
+    secrets::Secrets,
+};
+
+/// What a backend can run, and how to write that down. It does no I/O.
+pub trait Dialect: Send + Sync {
+    fn template(&self) -> Template;
+
+    /// Refuses a workload that the backend cannot run in full.
+    fn admit(&self, workload: &Workload) -> Result<(), Unsupported>;
+
+    /// An object of further values for templates: those of `container`, or else of the whole.
+    fn additions(&self, workload: &Workload, container: Option<&Container>) -> serde_json::Value;
+
+    /// Finds what mistakes it can in a rendered jobspec, and all that would break our plumbing.
+    fn check(&self, jobspec: &str, workload: &Workload) -> Result<()>;
+}
+
+/// A workload key that a backend cannot honour.
+#[derive(Debug)]
+pub struct Unsupported {
+    pub key: &'static str,
+    /// The container that has the key, unless it is the main one or the key is the whole's.
+    pub container: Option<String>,
+    /// Why not, or what to do instead.
+    pub why: String,
+}
+
+impl Unsupported {
+    /// Refuses by the first rule that applies. A rule is a key, whether it applies, and why.
+    pub fn first<'a>(
+        container: Option<&Container>,
+        rules: impl IntoIterator<Item = (&'static str, bool, &'a str)>,
+    ) -> Result<(), Self> {
+        let container =
+            container.filter(|container| !container.is_main()).map(|container| container.name.clone());
+        match rules.into_iter().find(|(_, applies, _)| *applies) {
+            Some((key, _, why)) => Err(Self { key, container, why: why.into() }),
+            None => Ok(()),
+        }
+    }
+
+    /// Refuses references to Secrets and ConfigMaps.
+    pub fn outside_kubernetes(container: &Container) -> Result<(), Self> {
+        const WHY: &str = "only Kubernetes has Secrets and ConfigMaps";
+        let refers = |value: &Value| matches!(value, Value::KubernetesSecret(_) | Value::ConfigMap(_));
+        let mounts = |mount: &Mount| {
+            matches!(mount.source, MountSource::KubernetesSecret(_) | MountSource::ConfigMap(_))
+        };
+        Self::first(
+            Some(container),
+            [
+                ("env", container.env.values().any(refers), WHY),
+                (
+                    "env_from",
+                    container.env_from.iter().any(|from| !matches!(from, EnvFrom::NomadVariable(_))),
+                    WHY,
+                ),
+                ("files", container.files.values().any(|file| refers(&file.content)), WHY),
+                ("mounts", container.mounts.iter().any(mounts), WHY),
+            ],
+        )
+    }
+}
+
+/// One workload to start.
+pub struct Order {
+    pub runner: RunnerId,
+    pub workload: Arc<Workload>,
+    /// Rendered.
+    pub jobspec: String,
+}
+
+/// A jobspec in the form that the backend's API takes, before our plumbing is added.
+pub type Document = serde_json::Value;
+
+/// Where a watch sends what it sees.
+pub type Reporter<'a> = &'a (dyn Fn(BackendReport) + Send + Sync);
+
+/// Every call has a deadline of its own, touches only what is ours, and is safe to repeat. No error
+/// holds a secret.
+#[async_trait]
+pub trait Backend: Send + Sync {
+    /// Parses the jobspec, and creates nothing. This runs while GitHub registers the runner.
+    async fn prepare(&self, order: &Order) -> Result<Document>;
+
+    /// Adds the name, metadata and secrets to `document`, and hands it over. The workload runs at
+    /// most once. Waiting for room or an image is not part of this call: the watch reports it.
+    async fn launch(
+        &self,
+        order: &Order,
+        document: Document,
+        metadata: &Metadata,
+        secrets: &[Delivery],
+    ) -> Result<()>;
+
+    /// Ends a failed workload and deletes its secrets, but keeps its logs where that is possible.
+    async fn stop(&self, runner: &RunnerId) -> Result<()>;
+
+    /// Ends a workload and removes every part of it that exists.
+    async fn remove(&self, runner: &RunnerId) -> Result<()>;
+
+    /// Reports a listing of our workloads, and then each change, until something breaks. The caller
+    /// drops the watch now and then and begins another, which repairs whatever was missed.
+    async fn watch(&self, report: Reporter<'_>) -> Result<Infallible>;
+}
+
+pub fn dialect(kind: BackendKind, config: &Config) -> Arc<dyn Dialect> {
+    match kind {
+        BackendKind::Nomad => Arc::new(nomad::NomadDialect::new(&config.nomad)),
+        other => unreachable!("the config has no [{other}] table"),
+    }
+}
+
+/// Fails on bad settings, but not on a backend that is away: that shows in the watch.
+pub async fn connect(kind: BackendKind, config: &Config, secrets: &Secrets) -> Result<Arc<dyn Backend>> {
+    Ok(match kind {
+        BackendKind::Nomad => Arc::new(nomad::Nomad::new(secrets.nomad()?.clone(), config)),
+        other => unreachable!("the config has no [{other}] table"),
+    })
+}

@@ -1,0 +1,168 @@
+//! The workload model in Nomad's terms.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use super::{lint, plumbing};
+use crate::{
+    backend::{Dialect, Unsupported},
+    config,
+    jobspec::{Format, Template},
+    model::{BackendKind, Container, Driver, MountSource, Pull, Workload},
+};
+
+/// The directories that Nomad makes writable for any user, and removes with the allocation. Docker
+/// would create any other as root's alone.
+const SHARED_DIRECTORIES: [&str; 2] = ["../alloc/data", "../alloc/tmp"];
+const SCRATCH_DIRECTORIES: [&str; 2] = ["local", "tmp"];
+
+pub struct NomadDialect {
+    namespace: String,
+    mhz_per_core: u32,
+}
+
+impl NomadDialect {
+    pub fn new(settings: &config::Nomad) -> Self {
+        Self { namespace: settings.namespace.clone(), mhz_per_core: settings.mhz_per_core }
+    }
+}
+
+impl Dialect for NomadDialect {
+    fn template(&self) -> Template {
+        Template { text: include_str!("../../../jobspecs/runner.nomad.hcl.hbs"), format: Format::NomadHcl }
+    }
+
+    fn admit(&self, workload: &Workload) -> Result<(), Unsupported> {
+        let on_host = !workload.uses_images(BackendKind::Nomad);
+        let placement = &workload.placement;
+        Unsupported::first(
+            None,
+            [
+                ("node_selector", !placement.node_selector.is_empty(), "use `constraints`"),
+                ("tolerations", !placement.tolerations.is_empty(), "Nomad has no taints; use `node_pool`"),
+                ("fs_group", workload.fs_group.is_some(), "Nomad does not change the owner of volumes"),
+                ("init", workload.init.len() > 1, "Nomad would start several at once, and not in order"),
+                (
+                    "mounts",
+                    shared_names(workload).len() > SHARED_DIRECTORIES.len(),
+                    "there is room for two shared volumes",
+                ),
+                ("sysctls", on_host && !workload.sysctls.is_empty(), NEEDS_DOCKER),
+            ],
+        )?;
+        workload.containers().try_for_each(|container| admit_container(container, workload, on_host))
+    }
+
+    fn additions(&self, workload: &Workload, container: Option<&Container>) -> Value {
+        let Some(container) = container else {
+            let driver = workload.driver.unwrap_or(Driver::Docker);
+            let vendor = workload.gpu_vendor.as_deref().unwrap_or("nvidia");
+            return json!({
+                "namespace": self.namespace,
+                "driver": driver,
+                "is_docker": driver == Driver::Docker,
+                "gpu_device": format!("{}/gpu", vendor.trim_end_matches(".com")),
+                "host_volumes": host_volumes(workload),
+            });
+        };
+        let words: Vec<&String> = container.command.iter().chain(&container.args).collect();
+        let env: BTreeMap<_, _> =
+            container.plain_env().filter(|(_, text)| !plumbing::is_expanded(text)).collect();
+        let account = container.user.as_ref().map(|user| match &container.group {
+            Some(group) => format!("{user}:{group}"),
+            None => user.to_string(),
+        });
+        json!({
+            "cpu_mhz": container.cpu().megahertz(self.mhz_per_core),
+            "program": words.first(),
+            "arguments": words.get(1..).unwrap_or_default(),
+            "account": account,
+            "env": env,
+            "binds": binds(container, workload),
+        })
+    }
+
+    fn check(&self, jobspec: &str, workload: &Workload) -> anyhow::Result<()> {
+        lint::check(jobspec, workload, &self.namespace)
+    }
+}
+
+const NEEDS_DOCKER: &str = "it needs the `docker` driver";
+
+fn admit_container(container: &Container, workload: &Workload, on_host: bool) -> Result<(), Unsupported> {
+    Unsupported::outside_kubernetes(container)?;
+    let any_mount = |test: fn(&MountSource) -> bool| container.mounts.iter().any(|mount| test(&mount.source));
+    let scratch = container.mounts.iter().filter(|mount| mount.source == MountSource::Scratch).count();
+    let is_raw = workload.driver == Some(Driver::RawExec);
+    Unsupported::first(
+        Some(container),
+        [
+            ("group", container.group.is_some() && container.user.is_none(), "set `user` as well"),
+            ("group", on_host && container.group.is_some(), NEEDS_DOCKER),
+            ("privileged", on_host && container.privileged, NEEDS_DOCKER),
+            ("read_only_root", on_host && container.read_only_root, NEEDS_DOCKER),
+            ("files", on_host && !container.files.is_empty(), NEEDS_DOCKER),
+            ("pull", on_host && container.pull.is_some(), NEEDS_DOCKER),
+            ("pull", container.pull == Some(Pull::Never), "Nomad pulls any image that is missing"),
+            (
+                "registry_auth",
+                container.registry_auth.is_some(),
+                "give the Nomad client's Docker plugin the credentials",
+            ),
+            ("checks", !container.checks.is_empty(), "it runs no health checks"),
+            (
+                "mounts",
+                is_raw && !container.mounts.is_empty(),
+                "`raw_exec` sees the host's files as they are",
+            ),
+            (
+                "mounts",
+                on_host && any_mount(|source| !matches!(source, MountSource::Volume(_))),
+                "`exec` mounts only a `volume`",
+            ),
+            (
+                "mounts",
+                container.mounts.iter().any(|mount| mount.sub_path.is_some()),
+                "Nomad has no `sub_path`",
+            ),
+            ("mounts", scratch > SCRATCH_DIRECTORIES.len(), "there is room for two scratch volumes"),
+        ],
+    )
+}
+
+fn shared_names(workload: &Workload) -> BTreeSet<&str> {
+    let mounts = workload.containers().flat_map(|container| &container.mounts);
+    mounts
+        .filter_map(
+            |mount| if let MountSource::Shared(name) = &mount.source { Some(name.as_str()) } else { None },
+        )
+        .collect()
+}
+
+/// Each host volume, and whether it is only read: a node may offer it for reading alone.
+fn host_volumes(workload: &Workload) -> BTreeMap<&str, bool> {
+    let mut volumes = BTreeMap::new();
+    for mount in workload.containers().flat_map(|container| &container.mounts) {
+        if let MountSource::Volume(name) = &mount.source {
+            *volumes.entry(name.as_str()).or_insert(true) &= mount.read_only;
+        }
+    }
+    volumes
+}
+
+/// The mounts that the Docker driver makes itself.
+fn binds(container: &Container, workload: &Workload) -> Vec<Value> {
+    let shared: BTreeMap<_, _> = shared_names(workload).into_iter().zip(SHARED_DIRECTORIES).collect();
+    let mut scratch = SCRATCH_DIRECTORIES.into_iter();
+    let binds = container.mounts.iter().filter_map(|mount| {
+        let source = match &mount.source {
+            MountSource::Host(path) => path,
+            MountSource::Shared(name) => *shared.get(name.as_str())?,
+            MountSource::Scratch => scratch.next()?,
+            _ => return None,
+        };
+        Some(json!({ "source": source, "target": mount.path, "read_only": mount.read_only }))
+    });
+    binds.collect()
+}

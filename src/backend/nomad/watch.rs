@@ -1,0 +1,214 @@
+//! Lists our jobs, and then follows Nomad's event stream.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    convert::Infallible,
+    time::Duration,
+};
+
+use anyhow::{Context as _, Result, bail};
+use futures::{Stream, StreamExt, TryStreamExt};
+use reqwest::Method;
+use serde::Deserialize;
+use tokio::time::{Instant, timeout};
+use tokio_util::{
+    codec::{FramedRead, LinesCodec},
+    io::StreamReader,
+};
+
+use super::{
+    VARIABLE_PREFIX,
+    status::{Allocation, Evaluation},
+};
+use crate::{
+    backend::Reporter,
+    model::{BackendReport, Metadata, Observed, Owner, Phase, RunnerId},
+    nomad::Client,
+};
+
+/// A stream that works begins with a heartbeat. One that is refused answers 200, and stays silent.
+const FIRST_LINE_TIMEOUT: Duration = Duration::from_secs(2);
+/// Nomad sends a heartbeat every 30 s.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(45);
+const MAX_LINE_BYTES: usize = 64 << 20;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Job {
+    #[serde(rename = "ID")]
+    id: String,
+    meta: Option<BTreeMap<String, String>>,
+    status: String,
+    stop: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Frame {
+    #[serde(default)]
+    events: Vec<Event>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Event {
+    index: u64,
+    payload: Payload,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Payload {
+    job: Option<Job>,
+    /// Whether the job was purged.
+    #[serde(default)]
+    deleted: bool,
+    allocation: Option<Allocation>,
+    evaluation: Option<Evaluation>,
+}
+
+/// What Nomad has of one runner.
+#[derive(Default)]
+struct Tracked {
+    metadata: Option<Metadata>,
+    /// Absent while there is only a variable.
+    is_over: Option<bool>,
+    obstacle: Option<String>,
+    allocations: BTreeMap<String, Phase>,
+}
+
+impl Tracked {
+    fn observed(&self, runner: &RunnerId) -> Observed {
+        // Some versions of Nomad replace a drained allocation. The one that lives may have a job.
+        let allocation = self.allocations.values().min_by_key(|phase| matches!(phase, Phase::Ended { .. }));
+        let phase = match (allocation, self.is_over) {
+            (_, None) => Phase::Partial,
+            (Some(phase), _) => phase.clone(),
+            (None, Some(true)) => Phase::Ended { reason: "the job is stopped".into(), exit_code: None },
+            (None, Some(false)) => Phase::Pending { reason: self.obstacle.clone() },
+        };
+        Observed { runner: runner.clone(), metadata: self.metadata.clone(), phase }
+    }
+}
+
+struct Picture<'a> {
+    owner: &'a Owner,
+    runners: HashMap<RunnerId, Tracked>,
+    /// How far the listings of jobs and of allocations had come. The stream replays older events.
+    jobs_index: u64,
+    allocations_index: u64,
+}
+
+pub async fn run(client: &Client, owner: &Owner, report: Reporter<'_>) -> Result<Infallible> {
+    // The stream opens first, so that nothing falls between the two. Without one, the listing still counts.
+    let stream = timeout(FIRST_LINE_TIMEOUT, open(client)).await;
+    let begun = Instant::now();
+    let mut picture = Picture::list(client, owner).await?;
+    let all = picture.runners.iter().map(|(runner, tracked)| tracked.observed(runner)).collect();
+    report(BackendReport::Listing { begun, all });
+
+    let mut lines =
+        stream.context("Nomad's event stream is silent; it takes the `read-job` capability")??;
+    while let Some(line) =
+        timeout(SILENCE_TIMEOUT, lines.try_next()).await.context("Nomad's event stream fell silent")??
+    {
+        // Most events in a shared namespace are someone else's.
+        if line.contains(owner.prefix()) {
+            let frame: Frame = serde_json::from_str(&line).context("cannot read Nomad's event")?;
+            frame.events.into_iter().filter_map(|event| picture.apply(event)).for_each(report);
+        }
+    }
+    bail!("Nomad closed its event stream")
+}
+
+async fn open(client: &Client) -> Result<impl Stream<Item = Result<String>> + Unpin + use<>> {
+    let topics = ["Job", "Allocation", "Evaluation"].map(|topic| ("topic", topic));
+    let response = client.open(client.request(Method::GET, "event/stream").query(&topics)).await?;
+    let bytes = StreamReader::new(response.bytes_stream().map_err(std::io::Error::other));
+    let mut lines = FramedRead::new(bytes, LinesCodec::new_with_max_length(MAX_LINE_BYTES)).err_into();
+    let first =
+        lines.next().await.context("Nomad refused its event stream; it takes the `read-job` capability")?;
+    Ok(futures::stream::iter([first]).chain(lines))
+}
+
+impl<'a> Picture<'a> {
+    async fn list(client: &Client, owner: &'a Owner) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Variable {
+            #[serde(rename = "Path")]
+            path: String,
+        }
+        let ours = format!("JobID matches \"^{}\"", owner.prefix());
+        let (blocked, paths) =
+            (format!("Status == \"blocked\" and {ours}"), format!("{VARIABLE_PREFIX}{}", owner.prefix()));
+        // In the order in which a launch creates them, so that no part is seen without those after it.
+        let variables = client.list::<Variable>("vars", &[("prefix", &paths)]).await?;
+        let jobs = client.list::<Job>("jobs", &[("prefix", owner.prefix()), ("meta", "true")]).await?;
+
+        let mut picture =
+            Self { owner, runners: HashMap::new(), jobs_index: jobs.index, allocations_index: 0 };
+        let names = variables.items.iter().filter_map(|variable| variable.path.strip_prefix(VARIABLE_PREFIX));
+        picture.runners.extend(names.filter_map(|name| Some((owner.claim(name)?, Tracked::default()))));
+        for job in jobs.items {
+            picture.note_job(job);
+        }
+        if picture.runners.is_empty() {
+            return Ok(picture);
+        }
+        let allocations = client.list::<Allocation>("allocations", &[("filter", &ours)]).await?;
+        picture.allocations_index = allocations.index;
+        for allocation in allocations.items {
+            picture.note_allocation(allocation);
+        }
+        for evaluation in client.list::<Evaluation>("evaluations", &[("filter", &blocked)]).await?.items {
+            picture.note_evaluation(evaluation);
+        }
+        Ok(picture)
+    }
+
+    fn apply(&mut self, Event { index, payload }: Event) -> Option<BackendReport> {
+        let runner = match payload {
+            Payload { job: Some(job), deleted: true, .. } if index > self.jobs_index => {
+                let runner = self.owner.claim(&job.id)?;
+                self.runners.remove(&runner);
+                return Some(BackendReport::Gone(runner));
+            }
+            Payload { job: Some(job), .. } if index > self.jobs_index => self.note_job(job)?,
+            Payload { allocation: Some(allocation), .. } => {
+                // The jobs were listed first: one that came later has passed by all its allocations.
+                let is_new = self.tracked(&allocation.job_id)?.1.allocations.is_empty();
+                (is_new || index > self.allocations_index).then(|| self.note_allocation(allocation))??
+            }
+            Payload { evaluation: Some(evaluation), .. } => self.note_evaluation(evaluation)?,
+            _ => return None,
+        };
+        Some(BackendReport::Changed(self.runners.get(&runner)?.observed(&runner)))
+    }
+
+    fn note_job(&mut self, job: Job) -> Option<RunnerId> {
+        let runner = self.owner.claim(&job.id)?;
+        let tracked = self.runners.entry(runner.clone()).or_default();
+        tracked.metadata = Metadata::read(|key| job.meta.as_ref()?.get(key));
+        tracked.is_over = Some(job.stop || job.status == "dead");
+        Some(runner)
+    }
+
+    fn note_allocation(&mut self, allocation: Allocation) -> Option<RunnerId> {
+        let (runner, tracked) = self.tracked(&allocation.job_id)?;
+        tracked.allocations.insert(allocation.id.clone(), allocation.phase());
+        Some(runner)
+    }
+
+    fn note_evaluation(&mut self, evaluation: Evaluation) -> Option<RunnerId> {
+        let (runner, tracked) = self.tracked(&evaluation.job_id)?;
+        tracked.obstacle = Some(evaluation.obstacle()?);
+        Some(runner)
+    }
+
+    /// The runner of this name, if it has a job. Allocations outlive a job that was purged.
+    fn tracked(&mut self, job: &str) -> Option<(RunnerId, &mut Tracked)> {
+        let runner = self.owner.claim(job)?;
+        let tracked = self.runners.get_mut(&runner).filter(|tracked| tracked.is_over.is_some())?;
+        Some((runner, tracked))
+    }
+}

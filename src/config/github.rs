@@ -1,0 +1,134 @@
+//! `[github]`.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use url::Url;
+
+use super::{Error, table::Table};
+use crate::model::{self, SecretSource};
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct GitHub {
+    #[serde(rename = "url")]
+    pub site: Site,
+    #[serde(default = "GitHub::default_token")]
+    pub token: SecretSource,
+    #[serde(default)]
+    pub watch: Watch,
+    #[serde(default = "GitHub::default_poll_interval", deserialize_with = "model::duration")]
+    pub poll_interval: Duration,
+}
+
+/// How the dispatcher learns of jobs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Watch {
+    #[default]
+    Poll,
+}
+
+impl GitHub {
+    pub(super) fn read(mut table: Table) -> Result<Self, Error> {
+        let github = table.fields::<Self>();
+        // First, since a misspelt `url` is also a missing one.
+        table.finish()?;
+        let github = github?;
+        if github.poll_interval.is_zero() {
+            return Err(table.error("poll_interval", "`poll_interval` must be more than zero"));
+        }
+        if !matches!(github.site.scope, Scope::Repository { .. }) {
+            let error = table.error("url", "polling serves one repository");
+            return Err(error.with_fix("give its address, as in https://github.com/OWNER/NAME"));
+        }
+        Ok(github)
+    }
+
+    fn default_token() -> SecretSource {
+        SecretSource::Env("GITHUB_TOKEN".into())
+    }
+
+    fn default_poll_interval() -> Duration {
+        Duration::from_secs(2)
+    }
+}
+
+/// What the dispatcher serves, and where its API is.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Site {
+    /// The address in one spelling, without a trailing slash or `.git`.
+    pub url: String,
+    /// The base of the REST API, without a trailing slash.
+    pub api: String,
+    pub scope: Scope,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Scope {
+    Repository { owner: String, name: String },
+    Organization(String),
+    Enterprise(String),
+}
+
+impl Scope {
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Repository { name, .. } | Self::Organization(name) | Self::Enterprise(name) => name,
+        }
+    }
+
+    /// Where the REST API keeps it.
+    pub fn api_path(&self) -> String {
+        match self {
+            Self::Repository { owner, name } => format!("/repos/{owner}/{name}"),
+            Self::Organization(name) => format!("/orgs/{name}"),
+            Self::Enterprise(name) => format!("/enterprises/{name}"),
+        }
+    }
+}
+
+impl TryFrom<String> for Site {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        const FORM: &str = "write the address as a browser shows it, such as https://github.com/OWNER/NAME";
+        let url = Url::parse(text.trim()).map_err(|_| FORM)?;
+        if !url.username().is_empty() || url.password().is_some() {
+            return Err("the address holds credentials; move them to `token`");
+        }
+        let path = url.path().trim_matches('/');
+        let path = path.strip_suffix(".git").unwrap_or(path);
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_./".contains(&byte);
+        let scheme = url.scheme();
+        if !["https", "http"].contains(&scheme) || !path.bytes().all(is_plain) {
+            return Err(FORM);
+        }
+        let scope = match path.split('/').collect::<Vec<_>>()[..] {
+            [""] => return Err(FORM),
+            [name] => Scope::Organization(name.into()),
+            [first, name] if first.eq_ignore_ascii_case("enterprises") => Scope::Enterprise(name.into()),
+            [first, name] if first.eq_ignore_ascii_case("orgs") => {
+                return Err(if name.is_empty() {
+                    FORM
+                } else {
+                    "leave out `orgs/`: https://github.com/NAME"
+                });
+            }
+            [owner, name] => Scope::Repository { owner: owner.into(), name: name.into() },
+            _ => return Err(FORM),
+        };
+
+        let host = if url.authority() == "www.github.com" { "github.com" } else { url.authority() };
+        let is_cloud = host == "github.com" || host.ends_with(".ghe.com");
+        if is_cloud && scheme == "http" {
+            return Err("use https, or the token would travel in the clear");
+        }
+        let api = if is_cloud || host == "github.localhost" {
+            format!("{scheme}://api.{host}")
+        } else {
+            format!("{scheme}://{host}/api/v3")
+        };
+        Ok(Self { url: format!("{scheme}://{host}/{path}"), api, scope })
+    }
+}

@@ -1,0 +1,110 @@
+//! TOML in, a checked [`Config`] out.
+
+mod environment;
+mod github;
+mod layer;
+mod nomad;
+mod pool;
+mod shape;
+mod source;
+mod table;
+
+use std::{
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+pub use environment::Environment;
+pub use github::{GitHub, Scope, Site};
+pub use nomad::{Nomad, NomadAddress};
+pub use source::Error;
+use source::Source;
+use table::Table;
+
+use crate::model::{BackendKind, Owner, Pools, SecretSource};
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub name: Arc<str>,
+    pub owner: Owner,
+    /// Absent when left to the default.
+    pub listen: Option<SocketAddr>,
+    pub github: GitHub,
+    /// The backends that have a table in the file.
+    pub backends: Vec<BackendKind>,
+    /// There even without its table, since any backend can take secrets from Nomad Variables.
+    pub nomad: Nomad,
+    pub pools: Pools,
+    /// What relative paths are relative to.
+    pub directory: PathBuf,
+    pub environment: Environment,
+}
+
+impl Config {
+    pub fn load(path: &Path, environment: Environment) -> Result<Self, Error> {
+        Self::parse(&source::read(path).map_err(Error::unplaced)?, path, environment)
+    }
+
+    /// Reads `text` as if it were the file at `path`.
+    pub fn parse(text: &str, path: &Path, environment: Environment) -> Result<Self, Error> {
+        let source = Source::new(path, text, environment.overrides()?);
+        let mut root = Table::root(&source)?;
+        let mut backends = Vec::new();
+        let mut backend = |kind: BackendKind| {
+            let table = root.table(&kind.to_string())?;
+            backends.extend(table.is_some().then_some(kind));
+            Ok::<_, Error>(table)
+        };
+
+        let nomad = Nomad::read(backend(BackendKind::Nomad)?, &environment)?;
+        let namespace = if backends.contains(&BackendKind::Nomad) { &nomad.namespace } else { "default" };
+
+        let name: Option<String> = root.value("name")?;
+        let listen = root.value("listen")?;
+        let (github, pools) = (root.table("github")?, root.table("pools")?);
+        root.finish()?;
+
+        let missing = |what: &str, fix: &str| Error::new(path.display(), what).with_fix(fix);
+        let github = GitHub::read(github.ok_or_else(|| {
+            missing("there is no [github] table", r#"add one, with url = "https://github.com/OWNER/NAME""#)
+        })?)?;
+        if backends.is_empty() {
+            let fix = "add one of [nomad], [kubernetes], [docker] and [process]; the table may be empty";
+            return Err(missing("there is no backend", fix));
+        }
+        let pools = pools.map(|pools| pool::read_all(pools, &backends)).transpose()?.unwrap_or_default();
+        let pools = Pools::new(pools).ok_or_else(|| {
+            missing(
+                "there is no pool",
+                r#"add a table such as [pools.default], with labels = ["self-hosted"]"#,
+            )
+        })?;
+
+        let name = name.unwrap_or_else(|| format!("{namespace}-{}", github.site.scope.name()).to_lowercase());
+        Ok(Self {
+            owner: Owner::new(&name, &github.site.url, namespace),
+            name: name.into(),
+            listen,
+            github,
+            backends,
+            nomad,
+            pools,
+            directory: source.directory().into(),
+            environment,
+        })
+    }
+
+    /// Where the dispatcher's own credentials are.
+    pub fn credentials(&self) -> impl Iterator<Item = SecretSource> {
+        let nomad_key =
+            self.nomad.client_identity.iter().filter_map(|(_, key)| std::path::absolute(key).ok());
+        [self.github.token.clone()]
+            .into_iter()
+            .chain(self.nomad.token.clone())
+            .chain(nomad_key.map(SecretSource::File))
+    }
+}
+
+#[cfg(test)]
+mod tests;

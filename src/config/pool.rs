@@ -1,0 +1,160 @@
+//! `[pools.NAME]` and its choices.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use serde::Deserialize;
+
+use super::{Error, layer, shape, table::Table};
+use crate::model::{self, BackendKind, ChoiceGroup, Label, LabelPattern, Pool, Shape, ShapeName};
+
+/// In all pools together. Each shape is built and rendered when the config loads.
+const MAX_SHAPES: usize = 2000;
+
+#[derive(Deserialize)]
+#[serde(default)]
+struct Keys {
+    labels: Vec<LabelPattern>,
+    require: Vec<LabelPattern>,
+    max: usize,
+    #[serde(deserialize_with = "model::duration")]
+    start_timeout: Duration,
+    #[serde(deserialize_with = "model::duration")]
+    idle_timeout: Duration,
+    public: bool,
+}
+
+impl Default for Keys {
+    fn default() -> Self {
+        Self {
+            labels: Vec::new(),
+            require: Vec::new(),
+            max: 50,
+            start_timeout: Duration::from_secs(600),
+            idle_timeout: Duration::from_secs(30),
+            public: false,
+        }
+    }
+}
+
+/// One label of a group, and the keys that it sets.
+struct Choice<'a> {
+    label: Label,
+    is_default: bool,
+    keys: Table<'a>,
+}
+
+pub(super) fn read_all(pools: Table, backends: &[BackendKind]) -> Result<Vec<Pool>, Error> {
+    let mut room = MAX_SHAPES;
+    pools
+        .into_tables()?
+        .into_iter()
+        .map(|(name, table)| read(name.into(), table, backends, &mut room))
+        .collect()
+}
+
+fn read(name: Arc<str>, mut table: Table, backends: &[BackendKind], room: &mut usize) -> Result<Pool, Error> {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+    if !(1..=63).contains(&name.len()) || !name.bytes().all(is_plain) {
+        let error = table.error("", format!("{name:?} cannot name a pool"));
+        return Err(error.with_fix("use up to 63 letters, digits, dashes, underscores and dots"));
+    }
+    let Keys { labels, require, max, start_timeout, idle_timeout, public } = table.fields()?;
+    if start_timeout.is_zero() {
+        return Err(table.error("start_timeout", "no runner can start in no time"));
+    }
+
+    let mut taken: Vec<Label> =
+        labels.iter().chain(&require).filter_map(LabelPattern::exact).cloned().collect();
+    let carried = taken.len();
+    let groups = table.table("choices")?.map(Table::into_tables).transpose()?.unwrap_or_default();
+    let groups = groups
+        .into_iter()
+        .map(|(name, group)| Ok((name, read_group(group, &table, &mut taken)?)))
+        .collect::<Result<Vec<_>, Error>>()?;
+    if carried + groups.len() > Pool::MAX_LABELS {
+        return Err(table.error("labels", "GitHub allows a runner at most 100 labels"));
+    }
+
+    let ways = ways_to_pick(groups.iter().map(|(_, choices)| &choices[..]), *room).ok_or_else(|| {
+        let error =
+            table.error("choices", format!("the pools have more than the limit of {MAX_SHAPES} shapes"));
+        error.with_fix(
+            "a pool has one shape for each way to pick from its groups: use fewer groups or choices",
+        )
+    })?;
+    *room -= ways.len();
+    let mut shapes = BTreeMap::new();
+    for picked in ways {
+        let name = ShapeName {
+            pool: name.clone(),
+            picks: picked.iter().map(|choice| choice.label.clone()).collect(),
+        };
+        let keys = layer::combine(&table, &picked.iter().map(|choice| &choice.keys).collect::<Vec<_>>())?;
+        let shape: Shape = shape::read(name, keys, backends)?;
+        shapes.insert(shape.name.picks.clone(), Arc::new(shape));
+    }
+    // After the shapes, which report a misspelt `labels` as such.
+    if labels.is_empty() {
+        let error = table.error("labels", format!("the pool `{name}` has no labels"));
+        return Err(
+            error.with_fix(r#"list those that jobs ask for in `runs-on`, as in labels = ["self-hosted"]"#)
+        );
+    }
+
+    let choices = groups.iter().map(|(name, choices)| ChoiceGroup {
+        name: name.clone(),
+        labels: choices.iter().map(|choice| choice.label.clone()).collect(),
+        default: choices.iter().find(|choice| choice.is_default).map(|choice| choice.label.clone()),
+    });
+    Ok(Pool {
+        name,
+        labels,
+        require,
+        choices: choices.collect(),
+        max,
+        start_timeout,
+        idle_timeout,
+        public,
+        shapes,
+    })
+}
+
+/// Reads one group of `pool`. `taken` holds the labels that the pool has already.
+fn read_group<'a>(group: Table<'a>, pool: &Table, taken: &mut Vec<Label>) -> Result<Vec<Choice<'a>>, Error> {
+    let mut choices: Vec<Choice> = Vec::new();
+    for (text, mut keys) in group.into_tables()? {
+        let label = match LabelPattern::try_from(text).map_err(|problem| keys.error("", problem))? {
+            LabelPattern::Exact(label) if !taken.contains(&label) => label,
+            LabelPattern::Exact(label) => return Err(keys.error("", format!("the pool has `{label}` twice"))),
+            pattern => return Err(keys.error("", format!("`{pattern}` cannot be a choice, as it has a `*`"))),
+        };
+        let is_default = keys.value("default")?.unwrap_or(false);
+        if let Some(other) = choices.iter().find(|other| is_default && other.is_default) {
+            return Err(keys.error("default", format!("`{}` is this group's default already", other.label)));
+        }
+        if let Some(key) = keys.entries.keys().find(|key| pool.was_asked_for(key.get_ref())) {
+            let error = keys.error(key.get_ref(), format!("a choice cannot set `{key}`"));
+            return Err(error.with_fix("move it to the pool's own table"));
+        }
+        taken.push(label.clone());
+        choices.push(Choice { label, is_default, keys });
+    }
+    Ok(choices)
+}
+
+/// Every way to pick one choice from each group, or none from a group that has no default.
+/// Nothing, if there are more than `limit` ways.
+fn ways_to_pick<'g, 'a>(
+    groups: impl Iterator<Item = &'g [Choice<'a>]>,
+    limit: usize,
+) -> Option<Vec<Vec<&'g Choice<'a>>>> {
+    let mut ways = vec![Vec::new()];
+    for group in groups {
+        let no_pick = (!group.iter().any(|choice| choice.is_default)).then_some(None);
+        let picks: Vec<Option<&Choice>> = no_pick.into_iter().chain(group.iter().map(Some)).collect();
+        let extended =
+            ways.iter().flat_map(|way| picks.iter().map(|pick| way.iter().copied().chain(*pick).collect()));
+        ways = extended.take(limit + 1).collect();
+    }
+    (ways.len() <= limit).then_some(ways)
+}

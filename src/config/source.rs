@@ -1,0 +1,140 @@
+//! The text that a config comes from, and errors that point into it.
+
+use std::{fmt, io::Read, ops::Range, path::Path};
+
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue},
+};
+
+use super::environment::Override;
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+/// A mistake in a config. It never quotes the line, which may hold a secret.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}{}", .fix.as_ref().map(|fix| format!("\n  fix: {fix}")).unwrap_or_default())]
+pub struct Error {
+    message: String,
+    fix: Option<String>,
+}
+
+impl Error {
+    pub fn new(place: impl fmt::Display, message: impl fmt::Display) -> Self {
+        Self::unplaced(format!("{place}: {message}"))
+    }
+
+    pub(super) fn unplaced(message: impl fmt::Display) -> Self {
+        Self { message: message.to_string(), fix: None }
+    }
+
+    pub fn with_fix(self, fix: impl Into<String>) -> Self {
+        Self { fix: Some(fix.into()), ..self }
+    }
+}
+
+/// Reads a config or a jobspec, the same whichever system's editor saved it.
+pub(super) fn read(path: &Path) -> Result<String, String> {
+    let mut text = String::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text))
+        .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    if text.len() as u64 > MAX_FILE_BYTES {
+        return Err(format!("{} is larger than the limit of 1 MiB", path.display()));
+    }
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+}
+
+/// A file and its overrides. Offsets past the end of the text stand for the overrides, one each, so
+/// that every value can say where it came from.
+pub(super) struct Source<'a> {
+    path: &'a Path,
+    text: &'a str,
+    line_starts: Vec<usize>,
+    overrides: Vec<Override>,
+}
+
+impl<'a> Source<'a> {
+    pub fn new(path: &'a Path, text: &'a str, overrides: Vec<Override>) -> Self {
+        let line_starts = [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
+        Self { path, text, line_starts, overrides }
+    }
+
+    pub fn directory(&self) -> &Path {
+        self.path.parent().unwrap_or(Path::new(""))
+    }
+
+    /// `file:line`, or the name of an environment variable.
+    pub fn place(&self, span: &Range<usize>) -> String {
+        match span.start.checked_sub(self.text.len() + 1).and_then(|index| self.overrides.get(index)) {
+            Some(change) => change.variable(),
+            None => {
+                let line = self.line_starts.partition_point(|start| *start <= span.start);
+                format!("{}:{line}", self.path.display())
+            }
+        }
+    }
+
+    pub fn error(&self, span: &Range<usize>, message: impl fmt::Display) -> Error {
+        Error::new(self.place(span), message)
+    }
+
+    pub fn parse(&self) -> Result<DeTable<'_>, Error> {
+        let mut root = DeTable::parse(self.text)
+            .map_err(|error| self.error(&error.span().unwrap_or_default(), error.message()))?
+            .into_inner();
+        for (index, change) in self.overrides.iter().enumerate() {
+            let at = self.text.len() + 1 + index;
+            apply(&mut root, change, at..at).map_err(|problem| Error::new(change.variable(), problem))?;
+        }
+        Ok(root)
+    }
+}
+
+fn apply<'a>(mut table: &mut DeTable<'a>, change: &'a Override, span: Range<usize>) -> Result<(), String> {
+    let mut parent = "";
+    for (depth, wanted) in change.keys.iter().enumerate() {
+        // A variable's name has no letter case to speak of, and no dashes.
+        let existing = table.keys().find(|key| key.get_ref().to_lowercase().replace('-', "_") == *wanted);
+        let key = match existing {
+            Some(key) => key.clone(),
+            None if parent == "env" => {
+                return Err("an override cannot add to `env`, as the name's letter case is lost".into());
+            }
+            None => Spanned::new(span.clone(), wanted.into()),
+        };
+        if depth + 1 == change.keys.len() {
+            let was_text = table.get(&key).is_some_and(|old| old.get_ref().is_str());
+            let value = match DeValue::parse(&change.value).map(Spanned::into_inner) {
+                Ok(value) if !was_text || value.is_str() || value.is_table() => value,
+                _ => DeValue::String(change.value.as_str().into()),
+            };
+            table.insert(key, moved_to(&span, value));
+            break;
+        }
+        let empty = || Spanned::new(span.clone(), DeValue::Table(DeTable::new()));
+        let DeValue::Table(inner) = table.entry(key).or_insert_with(empty).get_mut() else {
+            return Err(format!("`{wanted}` is not a table"));
+        };
+        (table, parent) = (inner, wanted);
+    }
+    Ok(())
+}
+
+/// `value`, with all its parts placed at `span`.
+fn moved_to<'a>(span: &Range<usize>, value: DeValue<'a>) -> Spanned<DeValue<'a>> {
+    let part = |part: Spanned<DeValue<'a>>| moved_to(span, part.into_inner());
+    let value = match value {
+        DeValue::Array(items) => DeValue::Array(items.into_iter().map(part).collect()),
+        DeValue::Table(entries) => {
+            let entries = entries.into_iter();
+            DeValue::Table(
+                entries
+                    .map(|(key, value)| (Spanned::new(span.clone(), key.into_inner()), part(value)))
+                    .collect(),
+            )
+        }
+        plain => plain,
+    };
+    Spanned::new(span.clone(), value)
+}

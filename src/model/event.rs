@@ -1,0 +1,62 @@
+//! What GitHub and the backends report. Each report states how things are, never a +1 or -1, so
+//! one that is lost or repeated does no lasting harm.
+
+use tokio::time::Instant;
+
+use super::{Job, JobId, Metadata, Registration, RunnerId};
+
+/// News from GitHub, whichever source it came by.
+#[derive(Clone, Debug)]
+pub enum GitHubReport {
+    /// These jobs are new or have changed.
+    Jobs(Vec<Job>),
+    /// GitHub no longer has these jobs.
+    JobsGone(Vec<JobId>),
+    /// Every job that was queued or taken before this instant has been reported as such.
+    JobsReadUpTo(Instant),
+    /// All our registrations, from a listing that began at `begun`.
+    Registrations { begun: Instant, all: Vec<Registration> },
+}
+
+/// News from a backend.
+#[derive(Clone, Debug)]
+pub enum BackendReport {
+    /// All our workloads, from a listing that began at `begun`.
+    Listing {
+        begun: Instant,
+        all: Vec<Observed>,
+    },
+    Changed(Observed),
+    Gone(RunnerId),
+}
+
+/// One of our workloads, as its backend has it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Observed {
+    pub runner: RunnerId,
+    pub metadata: Option<Metadata>,
+    pub phase: Phase,
+}
+
+/// How far a workload has come. The texts are the backend's own words, for an operator to read.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Phase {
+    /// Only a part exists, such as the secret: a launch or a removal is under way, or was cut short.
+    Partial,
+    /// Waiting for room.
+    Pending {
+        reason: Option<String>,
+    },
+    /// Placed, and pulling its image or running its init containers.
+    Starting {
+        detail: Option<String>,
+    },
+    Running,
+    /// On a node that the backend has lost touch with. It may well be running.
+    Unreachable,
+    /// Over for good.
+    Ended {
+        reason: String,
+        exit_code: Option<i64>,
+    },
+}

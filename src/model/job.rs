@@ -1,0 +1,77 @@
+//! What GitHub knows: jobs and runner registrations.
+
+use std::{fmt, sync::Arc};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Labels, RunnerId};
+
+macro_rules! github_id {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub struct $name(pub u64);
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    };
+}
+
+github_id!(
+    /// A GitHub Actions job.
+    JobId
+);
+github_id!(
+    /// A workflow run.
+    RunId
+);
+github_id!(
+    /// GitHub's own number for a runner.
+    RegistrationId
+);
+
+/// A GitHub Actions job, as last read.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Job {
+    pub id: JobId,
+    pub run: RunId,
+    /// `OWNER/NAME`.
+    pub repository: Arc<str>,
+    /// Whether the repository is public, so that the job may come from anyone.
+    pub is_public: bool,
+    /// Chosen by whoever wrote the workflow: show it as text, and never launch anything from it.
+    pub name: Arc<str>,
+    pub labels: Labels,
+    pub status: JobStatus,
+    pub created: Timestamp,
+    /// The runner that took the job, if it is one of ours.
+    pub runner: Option<RunnerId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JobStatus {
+    /// Kept back by GitHub, for an approval or a concurrency group.
+    Held,
+    Queued,
+    Running,
+    Completed,
+}
+
+/// One of our runners, as GitHub lists it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Registration {
+    pub runner: RunnerId,
+    pub id: RegistrationId,
+    pub presence: Presence,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presence {
+    Offline,
+    Idle,
+    Busy,
+}

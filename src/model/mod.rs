@@ -1,0 +1,21 @@
+//! The project's words as types. This module imports nothing else of ours.
+
+mod container;
+mod event;
+mod identity;
+mod job;
+mod label;
+mod pool;
+mod secret;
+mod units;
+mod workload;
+
+pub use container::*;
+pub use event::*;
+pub use identity::*;
+pub use job::*;
+pub use label::*;
+pub use pool::*;
+pub use secret::*;
+pub use units::*;
+pub use workload::*;

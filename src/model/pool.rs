@@ -1,0 +1,198 @@
+//! Pools, their shapes, and which of them fits a job.
+
+use std::{collections::BTreeMap, fmt, path::PathBuf, sync::Arc, time::Duration};
+
+use super::{BackendKind, Label, LabelPattern, Labels, Profile, Workload};
+
+/// A kind of runner that the operator offers.
+#[derive(Clone, Debug)]
+pub struct Pool {
+    pub name: Arc<str>,
+    pub labels: Vec<LabelPattern>,
+    /// Carried like `labels`, and a job must ask for each.
+    pub require: Vec<LabelPattern>,
+    pub choices: Vec<ChoiceGroup>,
+    pub max: usize,
+    pub start_timeout: Duration,
+    pub idle_timeout: Duration,
+    /// Whether the operator accepts that anyone's pull request can run here.
+    pub public: bool,
+    /// One for each way to pick from `choices`, by its picks.
+    pub shapes: BTreeMap<Labels, Arc<Shape>>,
+}
+
+/// Labels of which a job may ask for one.
+#[derive(Clone, Debug)]
+pub struct ChoiceGroup {
+    pub name: String,
+    pub labels: Labels,
+    pub default: Option<Label>,
+}
+
+/// A pool with one pick from each of its choices.
+#[derive(Clone, Debug)]
+pub struct Shape {
+    pub name: ShapeName,
+    pub backend: BackendKind,
+    pub workload: Arc<Workload>,
+    pub vars: serde_json::Map<String, serde_json::Value>,
+    pub jobspec: Option<OwnJobspec>,
+    /// A hash of all the above: it changes when a runner launched now would differ.
+    pub revision: Arc<str>,
+    /// Each workload key that the operator set, and the `file:line` at which.
+    pub origins: BTreeMap<String, String>,
+}
+
+impl Shape {
+    /// What, if anything, a stranger's pull request should not get from this shape's runners.
+    pub fn exposure(&self) -> Option<&'static str> {
+        let unknown = self.jobspec.as_ref().map(|_| "whatever its own jobspec grants");
+        self.workload.exposure(self.backend).or(unknown)
+    }
+}
+
+/// A template that the operator wrote in place of the built-in one.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct OwnJobspec {
+    pub path: PathBuf,
+    pub text: Arc<str>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ShapeName {
+    pub pool: Arc<str>,
+    pub picks: Labels,
+}
+
+impl fmt::Display for ShapeName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.picks.is_empty() { self.pool.fmt(f) } else { write!(f, "{} ({})", self.pool, self.picks) }
+    }
+}
+
+/// The runner that a pool would start for a job.
+#[derive(Clone, Debug)]
+pub struct Fit {
+    pub shape: Arc<Shape>,
+    /// The labels that it registers with.
+    pub labels: Labels,
+}
+
+impl Fit {
+    pub fn profile(&self) -> Profile {
+        let Shape { name, revision, .. } = &*self.shape;
+        Profile { shape: name.clone(), revision: revision.clone(), labels: self.labels.clone() }
+    }
+}
+
+/// One thing that keeps a pool from serving a job.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Misfit {
+    #[error("the job asks for no labels")]
+    NoLabels,
+    #[error("it does not offer `{0}`")]
+    NotOffered(Label),
+    #[error("the value in `{0}` is not 1 to 64 letters, digits, dots, dashes or underscores")]
+    UnsafeValue(Label),
+    #[error("`{0}` and `{1}` are choices of one group")]
+    TwoPicks(Label, Label),
+    #[error("it requires `{0}`")]
+    NotAsked(LabelPattern),
+    #[error("its runner would have more than GitHub's limit of 100 labels")]
+    TooManyLabels,
+}
+
+impl Pool {
+    pub const MAX_LABELS: usize = 100;
+
+    /// The labels that all its runners carry.
+    pub fn patterns(&self) -> impl Iterator<Item = &LabelPattern> {
+        self.labels.iter().chain(&self.require)
+    }
+
+    /// The runner for a job that asks for `asked`, or all that stands in the way.
+    pub fn fit(&self, asked: &Labels) -> Result<Fit, Vec<Misfit>> {
+        let mut misfits: Vec<Misfit> = asked.iter().filter_map(|label| self.refuse(label)).collect();
+        if asked.is_empty() {
+            misfits.push(Misfit::NoLabels);
+        }
+        let unasked = self.require.iter().filter(|pattern| !asked.iter().any(|label| pattern.covers(label)));
+        misfits.extend(unasked.cloned().map(Misfit::NotAsked));
+
+        let mut picks = Vec::new();
+        for group in &self.choices {
+            let mut chosen = asked.iter().filter(|label| group.labels.contains(label));
+            match (chosen.next(), chosen.next()) {
+                (Some(one), Some(other)) => misfits.push(Misfit::TwoPicks(one.clone(), other.clone())),
+                (pick, _) => picks.extend(pick.or(group.default.as_ref()).cloned()),
+            }
+        }
+        if !misfits.is_empty() {
+            return Err(misfits);
+        }
+
+        let exact = self.patterns().filter_map(LabelPattern::exact);
+        let labels: Labels = exact.chain(&picks).chain(asked.iter()).cloned().collect();
+        if labels.len() > Self::MAX_LABELS {
+            return Err(vec![Misfit::TooManyLabels]);
+        }
+        Ok(Fit { shape: self.shapes[&Labels::from(picks)].clone(), labels })
+    }
+
+    fn refuse(&self, label: &Label) -> Option<Misfit> {
+        let is_choice = self.choices.iter().any(|group| group.labels.contains(label));
+        if is_choice || self.patterns().any(|pattern| pattern.accepts(label)) {
+            None
+        } else if self.patterns().any(|pattern| pattern.covers(label)) {
+            Some(Misfit::UnsafeValue(label.clone()))
+        } else {
+            Some(Misfit::NotOffered(label.clone()))
+        }
+    }
+}
+
+/// Why no pool serves a job, told by the pool that comes nearest.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("no pool fits; the nearest is `{nearest}`, but {misfit}")]
+pub struct NoFit {
+    pub nearest: Arc<str>,
+    pub misfit: Misfit,
+}
+
+/// All pools, by name. There is at least one.
+#[derive(Clone, Debug)]
+pub struct Pools(BTreeMap<Arc<str>, Pool>);
+
+impl Pools {
+    pub fn new(pools: impl IntoIterator<Item = Pool>) -> Option<Self> {
+        let pools: BTreeMap<_, _> = pools.into_iter().map(|pool| (pool.name.clone(), pool)).collect();
+        (!pools.is_empty()).then_some(Self(pools))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Pool> {
+        self.0.values()
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Pool> {
+        self.0.get(name)
+    }
+
+    pub fn shapes(&self) -> impl Iterator<Item = &Arc<Shape>> {
+        self.iter().flat_map(|pool| pool.shapes.values())
+    }
+
+    pub fn shape(&self, name: &ShapeName) -> Option<&Arc<Shape>> {
+        self.get(&name.pool)?.shapes.get(&name.picks)
+    }
+
+    /// The pool with the fewest labels that the job did not ask for, and of those the first by name.
+    pub fn fit(&self, asked: &Labels) -> Result<Fit, NoFit> {
+        let tried = self.iter().map(|pool| (pool, pool.fit(asked)));
+        let best = tried.min_by_key(|(_, outcome)| match outcome {
+            Ok(fit) => (0, fit.labels.len()),
+            Err(misfits) => (misfits.len(), 0),
+        });
+        let (pool, outcome) = best.expect("there is at least one pool");
+        outcome.map_err(|mut misfits| NoFit { nearest: pool.name.clone(), misfit: misfits.swap_remove(0) })
+    }
+}

@@ -1,0 +1,172 @@
+//! Nomad's HTTP API, which the backend and the secret store share. Jobs pass through as JSON, so
+//! that no field of a user's jobspec is dropped.
+
+mod tls;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use anyhow::Context as _;
+use backon::{ExponentialBuilder, Retryable};
+use reqwest::{Method, RequestBuilder, Response, StatusCode, header::HeaderValue};
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, de::DeserializeOwned};
+use tokio::sync::Semaphore;
+use url::Url;
+
+use crate::config::{self, NomadAddress};
+
+/// An agent closes the 101st connection from one address, which we may share with others.
+const CONCURRENT_CALLS: usize = 24;
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const PAGE_SIZE: &str = "250";
+
+/// Reads the ACL token afresh, so that a rotated one is used at once.
+pub type TokenReader = Box<dyn Fn() -> anyhow::Result<Option<SecretString>> + Send + Sync>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read Nomad's token")]
+    Token(#[source] anyhow::Error),
+    #[error("cannot reach Nomad")]
+    Unreachable(#[from] reqwest::Error),
+    #[error("Nomad answered {call} with {status}{detail}")]
+    Refused { call: String, status: StatusCode, detail: String },
+}
+
+impl Error {
+    pub fn status(&self) -> Option<StatusCode> {
+        match self {
+            Self::Refused { status, .. } => Some(*status),
+            Self::Token(_) | Self::Unreachable(_) => None,
+        }
+    }
+
+    /// Whether Nomad surely did nothing, and may do better in a moment.
+    fn is_passing(&self) -> bool {
+        matches!(self, Self::Unreachable(error) if error.is_connect())
+            || self.status() == Some(StatusCode::TOO_MANY_REQUESTS)
+    }
+}
+
+/// All pages of a list, and the Raft index that the first had reached.
+pub struct Listing<T> {
+    pub items: Vec<T>,
+    pub index: u64,
+}
+
+/// A client for one namespace of one region.
+pub struct Client {
+    http: reqwest::Client,
+    base: Url,
+    token: TokenReader,
+    calls: Semaphore,
+}
+
+impl Client {
+    pub fn new(settings: &config::Nomad, token: TokenReader) -> anyhow::Result<Arc<Self>> {
+        // A redirect to another host would carry the token along.
+        let http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
+        let http = http.connect_timeout(CONNECT_TIMEOUT).pool_idle_timeout(CALL_TIMEOUT);
+        let (http, mut base) = match &settings.address {
+            NomadAddress::Socket(path) => {
+                (http.unix_socket(path.clone()).tls_certs_only([]), Url::parse("http://localhost")?)
+            }
+            NomadAddress::Http(url) if url.scheme() == "http" => (http.tls_certs_only([]), url.clone()),
+            NomadAddress::Http(url) => tls::configure(http, url, settings)?,
+        };
+        let region = settings.region.iter().map(|region| ("region", region));
+        base.query_pairs_mut().append_pair("namespace", &settings.namespace).extend_pairs(region);
+        let http = http.build().context("cannot set up the client for Nomad")?;
+        Ok(Arc::new(Self { http, base, token, calls: Semaphore::new(CONCURRENT_CALLS) }))
+    }
+
+    /// A request for `/v1/<path>`, to complete and hand to [`call`](Self::call) or [`open`](Self::open).
+    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        let mut url = self.base.clone();
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.pop_if_empty().push("v1").extend(path.split('/'));
+        }
+        self.http.request(method, url)
+    }
+
+    /// Sends `request` and reads the whole reply.
+    pub async fn call<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Error> {
+        let _turn = self.calls.acquire().await;
+        Ok(self.open(request.timeout(CALL_TIMEOUT)).await?.json().await?)
+    }
+
+    /// Sends `request`, and drops the reply unparsed: that to a variable's `PUT` holds the secret.
+    pub async fn send(&self, request: RequestBuilder) -> Result<(), Error> {
+        let _turn = self.calls.acquire().await;
+        self.open(request.timeout(CALL_TIMEOUT)).await?.bytes().await?;
+        Ok(())
+    }
+
+    pub async fn list<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        query: &[(&str, &str)],
+    ) -> Result<Listing<T>, Error> {
+        let mut listing = Listing { items: Vec::new(), index: u64::MAX };
+        let mut next = String::new();
+        loop {
+            let page = [("per_page", PAGE_SIZE), ("next_token", &next)];
+            let request = self.request(Method::GET, path).query(query).query(&page);
+            let response = self.open(request.timeout(CALL_TIMEOUT)).await?;
+            let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
+            listing.index =
+                listing.index.min(header("X-Nomad-Index").and_then(|index| index.parse().ok()).unwrap_or(0));
+            next = header("X-Nomad-NextToken").unwrap_or_default().into();
+            listing.items.extend(response.json::<Option<Vec<T>>>().await?.into_iter().flatten());
+            if next.is_empty() {
+                return Ok(listing);
+            }
+        }
+    }
+
+    /// The items of the variable at `path`.
+    pub async fn variable(&self, path: &str) -> Result<BTreeMap<String, SecretString>, Error> {
+        #[derive(Deserialize)]
+        struct Variable {
+            #[serde(rename = "Items")]
+            items: BTreeMap<String, String>,
+        }
+        let request = self.request(Method::GET, &format!("var/{}", path.trim_matches('/')));
+        let variable: Variable = self.call(request).await?;
+        Ok(variable.items.into_iter().map(|(key, value)| (key, value.into())).collect())
+    }
+
+    /// Sends `request`, and returns as soon as the reply begins. The caller sets any deadline.
+    pub async fn open(&self, request: RequestBuilder) -> Result<Response, Error> {
+        let mut request = request.build()?;
+        if let Some(token) = (self.token)().map_err(Error::Token)? {
+            let mut token =
+                HeaderValue::try_from(token.expose_secret()).map_err(|error| Error::Token(error.into()))?;
+            token.set_sensitive(true);
+            request.headers_mut().insert("X-Nomad-Token", token);
+        }
+        let attempt = || async {
+            let response = self.http.execute(request.try_clone().expect("no body is a stream")).await?;
+            let status = response.status();
+            if status.is_success() {
+                return Ok(response);
+            }
+            // Nomad explains itself in plain text. A JSON body is the object at stake, secrets and all.
+            let body = response.text().await.unwrap_or_default();
+            let words: Vec<&str> = body.split_whitespace().take(200).collect();
+            let detail = if words.is_empty() || body.starts_with('{') {
+                String::new()
+            } else {
+                format!(": {}", words.join(" "))
+            };
+            Err(Error::Refused {
+                call: format!("{} {}", request.method(), request.url().path()),
+                status,
+                detail,
+            })
+        };
+        let pauses = ExponentialBuilder::new().with_min_delay(Duration::from_millis(100)).with_jitter();
+        attempt.retry(pauses).when(Error::is_passing).await
+    }
+}

@@ -1,0 +1,231 @@
+//! Reads secrets, and keeps our own credentials from reaching a runner.
+
+use std::{
+    collections::BTreeMap,
+    path::PathBuf,
+    sync::{Arc, Mutex},
+};
+
+use anyhow::{Context as _, Result, anyhow, ensure};
+use secrecy::{ExposeSecret, SecretString};
+
+use crate::{
+    config::{Config, Environment},
+    model::{
+        Container, Delivery, EnvFrom, JIT_CONFIG_VARIABLE, SecretSource, Target, Value, Workload, is_env_name,
+    },
+    nomad,
+};
+
+#[derive(Clone)]
+pub struct Secrets {
+    host: Arc<Host>,
+    /// A config that uses nothing of Nomad's must not fail for stray `NOMAD_*` variables.
+    nomad: Result<Arc<nomad::Client>, Arc<anyhow::Error>>,
+}
+
+/// The secrets that this machine holds, and what we know of our own.
+struct Host {
+    environment: Environment,
+    directory: PathBuf,
+    /// Where our credentials are, and each one's value when last read.
+    credentials: Mutex<Vec<(SecretSource, Option<SecretString>)>>,
+}
+
+impl Secrets {
+    pub fn new(config: &Config) -> Self {
+        let host = Arc::new(Host {
+            environment: config.environment.clone(),
+            directory: config.directory.clone(),
+            credentials: Mutex::new(config.credentials().map(|source| (source, None)).collect()),
+        });
+        let (reader, source) = (host.clone(), config.nomad.token.clone());
+        let token =
+            move || source.as_ref().map(|source| reader.remember(source, reader.read(source)?)).transpose();
+        Self { host, nomad: nomad::Client::new(&config.nomad, Box::new(token)).map_err(Arc::new) }
+    }
+
+    pub fn nomad(&self) -> Result<&Arc<nomad::Client>> {
+        self.nomad.as_ref().map_err(|error| anyhow!("{error:#}"))
+    }
+
+    /// Reads a credential of the dispatcher's own, without the white space around it.
+    pub async fn credential(&self, source: &SecretSource) -> Result<SecretString> {
+        self.host.remember(source, self.read(source, &mut Variables::new()).await?)
+    }
+
+    /// Reads every secret that `workload` is to get.
+    pub async fn deliveries(&self, workload: &Workload) -> Result<Vec<Delivery>> {
+        let (mut deliveries, mut variables) = (Vec::new(), Variables::new());
+        for container in workload.containers() {
+            for (target, source) in self.wanted(container, &mut variables).await? {
+                let value = self.read(&source, &mut variables).await?;
+                ensure!(
+                    !self.host.is_ours(&source, &value),
+                    "{source} holds a credential of the dispatcher's own, which no runner may have"
+                );
+                // An editor's last newline is no part of a value, unless the file arrives as a file.
+                let value = match (&source, &target) {
+                    (SecretSource::File(_), Target::Env(_) | Target::RegistryPassword) => {
+                        let text = value.expose_secret().trim_start_matches('\u{feff}');
+                        text.strip_suffix("\r\n").or(text.strip_suffix('\n')).unwrap_or(text).into()
+                    }
+                    _ => value,
+                };
+                let fits = !matches!(target, Target::Env(_)) || !value.expose_secret().contains('\0');
+                ensure!(fits, "{source} holds a NUL byte, which an environment variable cannot");
+                deliveries.push(Delivery { container: container.name.clone(), target, value });
+            }
+        }
+        Ok(deliveries)
+    }
+
+    async fn wanted(
+        &self,
+        container: &Container,
+        variables: &mut Variables,
+    ) -> Result<Vec<(Target, SecretSource)>> {
+        // A later `env_from` wins over an earlier one, and `env` over both.
+        let mut env = BTreeMap::new();
+        for from in &container.env_from {
+            let EnvFrom::NomadVariable(path) = from else { continue };
+            for key in self.variable(path, variables).await?.keys() {
+                let source = SecretSource::NomadVariable { path: path.clone(), key: key.clone() };
+                ensure!(
+                    is_env_name(key) && key != JIT_CONFIG_VARIABLE,
+                    "{source} cannot be an environment variable"
+                );
+                env.insert(key.clone(), source);
+            }
+        }
+        for (name, value) in &container.env {
+            match value {
+                Value::Secret(source) => env.insert(name.clone(), source.clone()),
+                _ => env.remove(name),
+            };
+        }
+        let files = container.files.iter().filter_map(|(path, file)| match &file.content {
+            Value::Secret(source) => {
+                Some((Target::File { path: path.clone(), mode: file.mode }, source.clone()))
+            }
+            _ => None,
+        });
+        let password =
+            container.registry_auth.iter().map(|auth| (Target::RegistryPassword, auth.password.clone()));
+        Ok(env
+            .into_iter()
+            .map(|(name, source)| (Target::Env(name), source))
+            .chain(files)
+            .chain(password)
+            .collect())
+    }
+
+    async fn read(&self, source: &SecretSource, variables: &mut Variables) -> Result<SecretString> {
+        match source {
+            SecretSource::NomadVariable { path, key } => {
+                let items = self.variable(path, variables).await?;
+                items
+                    .get(key)
+                    .cloned()
+                    .with_context(|| format!("the Nomad variable {path} has no item {key}"))
+            }
+            local => self.host.read(local),
+        }
+    }
+
+    async fn variable<'a>(&self, path: &str, variables: &'a mut Variables) -> Result<&'a Items> {
+        if !variables.contains_key(path) {
+            let items = self.nomad()?.variable(path).await;
+            variables.insert(
+                path.into(),
+                items.with_context(|| format!("cannot read the Nomad variable {path}"))?,
+            );
+        }
+        Ok(&variables[path])
+    }
+}
+
+type Items = BTreeMap<String, SecretString>;
+/// The Nomad variables that one launch has read, by path.
+type Variables = BTreeMap<String, Items>;
+
+impl Host {
+    fn read(&self, source: &SecretSource) -> Result<SecretString> {
+        Ok(match source {
+            SecretSource::Env(name) => {
+                self.environment.get(name).with_context(|| format!("{source} is not set"))?.into()
+            }
+            SecretSource::File(path) => std::fs::read_to_string(self.directory.join(path))
+                .with_context(|| format!("cannot read {source}"))?
+                .into(),
+            SecretSource::NomadVariable { .. } => anyhow::bail!("{source} cannot be read without Nomad"),
+        })
+    }
+
+    fn remember(&self, source: &SecretSource, value: SecretString) -> Result<SecretString> {
+        let value: SecretString = value.expose_secret().trim_start_matches('\u{feff}').trim().into();
+        ensure!(!value.expose_secret().is_empty(), "{source} is empty");
+        let mut credentials = self.credentials.lock().expect("no holder panics");
+        credentials.retain(|(known, _)| known != source);
+        credentials.push((source.clone(), Some(value.clone())));
+        Ok(value)
+    }
+
+    /// By place too, since a credential may have been rotated since we read it.
+    fn is_ours(&self, source: &SecretSource, value: &SecretString) -> bool {
+        // Anything shorter would turn up inside other secrets by chance.
+        const TELLING_LENGTH: usize = 8;
+        let value = value.expose_secret();
+        self.credentials.lock().expect("no holder panics").iter().any(|(place, known)| {
+            let last_read = || known.clone().or_else(|| self.read(place).ok());
+            place == source
+                || last_read().is_some_and(|credential| match credential.expose_secret().trim() {
+                    "" => false,
+                    short if short.len() < TELLING_LENGTH => value.trim() == short,
+                    long => value.contains(long),
+                })
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn deliver(keys: &str, file: &str) -> Result<Vec<String>, String> {
+        let directory = tempfile::tempdir().unwrap();
+        std::fs::write(directory.path().join("secret"), file).unwrap();
+        let text =
+            format!("[github]\nurl = 'https://github.com/o/r'\n[nomad]\n[pools.a]\nlabels = ['a']\n{keys}");
+        let environment = [("GITHUB_TOKEN", "ghp_ours_alone"), ("NOMAD_TOKEN", "nomad-ours-alone")];
+        let config =
+            Config::parse(&text, &directory.path().join("ci.toml"), environment.into_iter().collect())
+                .unwrap();
+        let deliveries =
+            Secrets::new(&config).deliveries(&config.pools.shapes().next().unwrap().workload).await;
+        let values = |all: Vec<Delivery>| all.iter().map(|one| one.value.expose_secret().into()).collect();
+        deliveries.map(values).map_err(|error| format!("{error:#}"))
+    }
+
+    #[tokio::test]
+    async fn a_file_loses_its_editors_marks_only_on_the_way_into_a_variable() {
+        let keys = "env.A.file = 'secret'\nfiles.'/key'.content.file = 'secret'";
+        let saved = "\u{feff} two\nlines\r\n";
+        assert_eq!(deliver(keys, saved).await.unwrap(), [" two\nlines", saved]);
+    }
+
+    #[tokio::test]
+    async fn our_credentials_are_refused_by_name_wherever_they_turn_up() {
+        for (keys, file, name) in [
+            ("env.A.env = 'GITHUB_TOKEN'", "", "GITHUB_TOKEN"),
+            ("env.A.file = 'secret'", "https://x:ghp_ours_alone@github.com", "the file secret"),
+            ("files.'/a'.content.file = 'secret'", "nomad-ours-alone\n", "the file secret"),
+        ] {
+            let error = deliver(keys, file).await.unwrap_err();
+            assert!(
+                error.contains(name) && error.contains("dispatcher's own") && !error.contains("alone"),
+                "{error}"
+            );
+        }
+    }
+}
