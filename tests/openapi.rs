@@ -3,11 +3,13 @@
 #[path = "support/openapi.rs"]
 mod openapi;
 
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
+use aws_lc_rs::{rand::SystemRandom, rsa::KeyPair, signature::RSA_PKCS1_SHA256};
 use axum::body::{Body, to_bytes};
 use axum::http::Request;
-use gha_dispatcher::sim::{Exchange, GitHub, Job, Log, Settings, Workflow};
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
+use gha_dispatcher::sim::{App, Exchange, GitHub, Job, Log, Settings, Workflow};
 use openapi::OpenApi;
 use serde_json::{Value, json};
 use tower::ServiceExt;
@@ -74,6 +76,7 @@ async fn runners_conform_at_every_scope() {
             format!("{scope}/actions/runners"),
             json!({ "name": "a", "runner_group_id": 1, "labels": ["ci"] }),
         );
+        call(&github, &format!("POST {runners}/registration-token"), None, 201).await;
         let register = format!("POST {runners}/generate-jitconfig");
         let made = call(&github, &register, Some(&body), 201).await;
         call(&github, &register, Some(&body), 409).await;
@@ -90,6 +93,52 @@ async fn runners_conform_at_every_scope() {
         call(&github, &format!("DELETE {runner}"), None, 422).await;
     }
     description.assert_conforms(&github.traffic().exchanges);
+}
+
+fn app_jwt(claims: Value) -> String {
+    let der = BASE64_STANDARD
+        .decode(String::from_iter(App::private_key().lines().filter(|line| !line.starts_with('-'))));
+    let signed = [json!({ "alg": "RS256" }), claims]
+        .map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string()))
+        .join(".");
+    let (key, mut signature) = (KeyPair::from_der(&der.unwrap()).unwrap(), [0; 256]);
+    key.sign(&RSA_PKCS1_SHA256, &SystemRandom::new(), signed.as_bytes(), &mut signature).unwrap();
+    format!("{signed}.{}", BASE64_URL_SAFE_NO_PAD.encode(signature))
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_app_and_its_organization_conform() {
+    let epoch = UNIX_EPOCH + Duration::from_secs(1_000);
+    let github = GitHub::in_memory(Settings { log: Log::Exchanges, epoch, ..Settings::default() });
+    github.url("acme/app");
+    github.url("other/app");
+    let jwt = app_jwt(json!({ "iss": App::CLIENT_ID, "iat": 940, "exp": 1_540 }));
+    let too_long = app_jwt(json!({ "iss": App::ID, "iat": 940, "exp": 2_000 }));
+    let forged = format!("{}.{}", jwt.rsplit_once('.').unwrap().0, too_long.rsplit_once('.').unwrap().1);
+    for refused in [too_long, forged, github.token()] {
+        call_as(&github, &refused, "GET /app/installations", None, 401).await;
+    }
+    call_as(&github, &jwt, "GET /app/installations", None, 200).await;
+    call_as(&github, &jwt, "GET /orgs/acme/installation", None, 200).await;
+    let installation = call_as(&github, &jwt, &format!("GET {REPO}/installation"), None, 200).await;
+    let create = format!("POST /app/installations/{}/access_tokens", installation["id"]);
+    let token = call_as(&github, &jwt, &create, None, 201).await;
+    let token = token["token"].as_str().unwrap();
+    for (path, status) in [
+        ("/installation/repositories", 200),
+        ("/orgs/acme/repos?sort=pushed", 200),
+        ("/orgs/acme/actions/runner-groups", 200),
+        ("/repos/other/app", 404),
+        ("/enterprises/enterprise/actions/runner-groups", 403),
+    ] {
+        call_as(&github, token, &format!("GET {path}"), None, status).await;
+    }
+    tokio::time::sleep(Duration::from_secs(3_601)).await;
+    call_as(&github, token, &format!("GET {REPO}"), None, 401).await;
+    call(&github, "GET /enterprises/enterprise/actions/runner-groups", None, 200).await;
+    if let Some(mut description) = OpenApi::load() {
+        description.assert_conforms(&github.traffic().exchanges);
+    }
 }
 
 #[tokio::test(start_paused = true)]

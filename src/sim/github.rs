@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::body::Bytes;
 use axum::serve::ListenerExt;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -68,6 +69,50 @@ impl GitHub {
         self.shared.update(|state| state.set_visibility(repository, visibility));
     }
 
+    /// The old name redirects from now on.
+    pub fn rename(&self, repository: &str, new_name: &str) {
+        self.shared.update(|state| state.rename(repository, new_name));
+    }
+
+    /// Creates or changes a runner group of every organization and of the enterprise, and returns its id.
+    /// `Default` is there from the start, and refuses public repositories.
+    pub fn runner_group(&self, name: &str, allows_public_repositories: bool) -> u64 {
+        self.shared.update(|state| state.set_group(name, allows_public_repositories))
+    }
+
+    /// Adds a webhook to a repository, an organization or the enterprise. It gets a `ping` at once.
+    pub fn webhook(&self, path: &str, webhook: Webhook) -> io::Result<()> {
+        webhooks::post_all(self.shared.clone(), self.webhook_in_memory(path, webhook))
+            .map_err(io::Error::other)
+    }
+
+    /// As [`webhook`](Self::webhook), but hands the deliveries to the caller.
+    pub fn webhook_in_memory(&self, path: &str, webhook: Webhook) -> UnboundedReceiver<http::Request<Bytes>> {
+        self.shared.update(|state| state.add_hook(path, webhook))
+    }
+
+    /// Creates a scale set in the default group, as an earlier deployment would have, and returns its id.
+    pub fn create_scale_set(&self, path: &str, name: &str, labels: &[&str]) -> u64 {
+        self.shared.update(|state| {
+            let scope = state.mention(path);
+            state.create_scale_set(scope, name, owned(labels), 1)
+        })
+    }
+
+    pub fn delete_scale_set(&self, id: u64) {
+        self.shared.update(|state| state.delete_scale_set(id));
+    }
+
+    /// Ends every scale set's session.
+    pub fn evict_sessions(&self) {
+        self.shared.update(|state| state.scale_sets.values_mut().for_each(|set| set.session = None));
+    }
+
+    /// Ends these tokens before the time that they state.
+    pub fn expire_tokens(&self, kind: TokenKind) {
+        self.shared.update(|state| state.expire_tokens(kind));
+    }
+
     /// Starts a run of a workflow, or of a single job.
     pub fn queue(&self, repository: &str, workflow: impl Into<Workflow>) -> RunId {
         self.shared.update(|state| state.queue(repository, workflow.into()))
@@ -97,7 +142,7 @@ impl GitHub {
     pub fn register(&self, path: &str, name: &str, labels: &[&str]) -> Option<String> {
         self.shared.update(|state| {
             let scope = state.mention(path);
-            let id = state.register(scope, name, labels.iter().map(|&label| label.into()).collect(), 1)?;
+            let id = state.register(scope, name, owned(labels), 1)?;
             Some(runner::jit_config(state, state.registration(id)?))
         })
     }
@@ -175,7 +220,15 @@ impl GitHub {
         self.inspect(|state| state.registrations().cloned().collect())
     }
 
+    pub fn scale_sets(&self) -> Vec<ScaleSet> {
+        self.inspect(|state| state.scale_sets().cloned().collect())
+    }
+
     pub fn traffic(&self) -> Traffic {
         self.inspect(|state| state.traffic().clone())
     }
+}
+
+fn owned(labels: &[&str]) -> Vec<String> {
+    labels.iter().map(|&label| label.into()).collect()
 }

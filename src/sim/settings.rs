@@ -1,12 +1,9 @@
-//! How the simulated GitHub behaves, and how it can be made to misbehave.
+//! How the simulated GitHub behaves.
 
-use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::{Duration, SystemTime};
 
-use tokio::time::Instant;
-
-use super::Route;
+use super::{Quirks, ScaleSetQuirks, WebhookQuirks};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -22,7 +19,7 @@ pub struct Settings {
     pub latency: Duration,
     pub limits: Limits,
     pub pairing: Pairing,
-    /// What runners do, unless [`Faults::runners`] has one of their labels.
+    /// What runners do, unless [`Faults::runners`](super::Faults::runners) has one of their labels.
     pub runner: Behaviour,
     /// How long a runner that died during a job stays busy and undeletable.
     pub lost_runner_timeout: Duration,
@@ -31,6 +28,10 @@ pub struct Settings {
     pub log: Log,
     /// The slug of the enterprise that every organization belongs to.
     pub enterprise: String,
+    pub app: AppSettings,
+    pub quirks: Quirks,
+    pub webhooks: WebhookQuirks,
+    pub scale_sets: ScaleSetQuirks,
 }
 
 impl Default for Settings {
@@ -48,8 +49,25 @@ impl Default for Settings {
             keep_finished_runs: usize::MAX,
             log: Log::default(),
             enterprise: "enterprise".into(),
+            app: AppSettings {
+                installed: true,
+                token_lifetime: Duration::from_secs(3600),
+                checks_jwt_times: true,
+            },
+            quirks: Quirks::default(),
+            webhooks: WebhookQuirks::default(),
+            scale_sets: ScaleSetQuirks::default(),
         }
     }
+}
+
+#[derive(Clone, Debug)]
+pub struct AppSettings {
+    /// On every organization, or on none.
+    pub installed: bool,
+    pub token_lifetime: Duration,
+    /// Turn this off on a paused clock, for a client that dates its JWT by the system's.
+    pub checks_jwt_times: bool,
 }
 
 /// Rate limits. The defaults are github.com's for a personal access token.
@@ -60,6 +78,8 @@ pub struct Limits {
     /// Registrations in each `registration_window`, for each credential.
     pub registrations: u32,
     pub registration_window: Duration,
+    /// Registrations in any 5 minutes at one scope, by REST and by scale set together.
+    pub registrations_per_scope: u32,
     /// Points in any 60 s, for each endpoint. A read costs 1 and a write 5.
     pub points: u32,
     /// Whether all endpoints draw on the same points.
@@ -87,6 +107,7 @@ impl Default for Limits {
             core: 5_000,
             registrations: 10_000,
             registration_window: Duration::from_secs(3600),
+            registrations_per_scope: 1_500,
             points: 900,
             points_are_shared: false,
             not_modified_costs_a_point: true,
@@ -148,72 +169,4 @@ pub enum Conduct {
     /// Says that its version is deprecated. Exits 7 if its environment asks for that code, else 0.
     VersionRefused,
     HangsAfterJob,
-}
-
-/// Faults, all off by default. Change them with [`GitHub::faults`](super::GitHub::faults).
-#[derive(Clone, Debug, Default)]
-pub struct Faults {
-    /// This many more registrations are recorded, and then lose their connection.
-    pub lose_registration_replies: u32,
-    pub failures: Vec<Failure>,
-    /// Every request loses its connection. Runners that are at work carry on.
-    pub outage: bool,
-    /// Each listing repeats its answer for this long, starting with the next one that it gives.
-    pub stale_listings: Duration,
-    /// A runner is still shown as not busy for this long after it took a job.
-    pub stale_busy: Duration,
-    /// A runner that connects from now on loses its registration after idling for this long.
-    pub drop_idle_after: Option<Duration>,
-    /// Jobs stay queued, and runners idle.
-    pub hold_assignment: bool,
-    /// What runners with a given label do, if they start from now on.
-    pub runners: BTreeMap<String, Behaviour>,
-}
-
-/// Requests that fail.
-#[derive(Clone, Debug)]
-pub struct Failure {
-    /// `None` is every route.
-    pub route: Option<Route>,
-    /// A 403 reads as a missing permission.
-    pub status: u16,
-    pub remaining: u32,
-    pub until: Option<Instant>,
-    /// Whether the request takes effect all the same.
-    pub takes_effect: bool,
-}
-
-impl Failure {
-    /// The next `count` requests get a 502.
-    pub fn next(count: u32) -> Self {
-        Self { route: None, status: 502, remaining: count, until: None, takes_effect: false }
-    }
-
-    /// Requests get a 502 for this long.
-    pub fn lasting(period: Duration) -> Self {
-        Self { until: Some(Instant::now() + period), ..Self::next(u32::MAX) }
-    }
-
-    pub fn on(self, route: Route) -> Self {
-        Self { route: Some(route), ..self }
-    }
-
-    pub fn status(self, status: u16) -> Self {
-        Self { status, ..self }
-    }
-
-    pub fn after_effect(self) -> Self {
-        Self { takes_effect: true, ..self }
-    }
-}
-
-impl Faults {
-    /// Uses up one failure that applies to a request.
-    pub(super) fn take_failure(&mut self, route: Route) -> Option<Failure> {
-        let now = Instant::now();
-        self.failures.retain(|failure| failure.remaining > 0 && failure.until.is_none_or(|end| now < end));
-        let failure = self.failures.iter_mut().find(|failure| failure.route.is_none_or(|on| on == route))?;
-        failure.remaining -= 1;
-        Some(failure.clone())
-    }
 }

@@ -46,6 +46,7 @@ impl From<Job> for Workflow {
 pub struct Job {
     pub(super) name: String,
     pub(super) labels: Vec<String>,
+    pub(super) group: Option<String>,
     pub(super) duration: Option<Duration>,
     pub(super) needs: Vec<String>,
     pub(super) legs: usize,
@@ -61,6 +62,7 @@ impl Job {
             name: name.into(),
             labels: labels.into_iter().map(|label| label.to_string()).collect(),
             duration: Some(Duration::ZERO),
+            group: None,
             needs: Vec::new(),
             legs: 1,
             first_status: Status::Queued,
@@ -72,6 +74,11 @@ impl Job {
     /// A job that GitHub runs on a machine of its own.
     pub fn hosted(name: impl Into<String>) -> Self {
         Self::new(name, ["ubuntu-latest"])
+    }
+
+    /// Runs only on a runner of this group.
+    pub fn in_group(self, group: impl Into<String>) -> Self {
+        Self { group: Some(group.into()), ..self }
     }
 
     pub fn takes(self, duration: Duration) -> Self {

@@ -6,51 +6,16 @@ use serde::de::DeserializeOwned;
 use url::form_urlencoded;
 
 use super::reply::Reply;
+use super::route::Route;
 use crate::sim::State;
 use crate::sim::state::{Repository, Scope};
-
-/// An endpoint, whatever the scope that it is called at.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Route {
-    RateLimit,
-    GetRepository,
-    ListRuns,
-    GetRun,
-    ListJobs,
-    GetJob,
-    ListRunners,
-    GetRunner,
-    DeleteRunner,
-    GenerateJitConfig,
-    Unknown,
-}
-
-impl Route {
-    /// `path` is what follows the scope.
-    fn of_rest(method: &str, path: &[&str]) -> Self {
-        match (method, path) {
-            ("GET", ["rate_limit"]) => Self::RateLimit,
-            ("GET", []) => Self::GetRepository,
-            ("GET", ["actions", "runs"]) => Self::ListRuns,
-            ("GET", ["actions", "runs", _]) => Self::GetRun,
-            ("GET", ["actions", "runs", _, "jobs"] | ["actions", "runs", _, "attempts", _, "jobs"]) => {
-                Self::ListJobs
-            }
-            ("GET", ["actions", "jobs", _]) => Self::GetJob,
-            ("GET", ["actions", "runners"]) => Self::ListRunners,
-            ("GET", ["actions", "runners", _]) => Self::GetRunner,
-            ("DELETE", ["actions", "runners", _]) => Self::DeleteRunner,
-            ("POST", ["actions", "runners", "generate-jitconfig"]) => Self::GenerateJitConfig,
-            _ => Self::Unknown,
-        }
-    }
-}
 
 #[derive(Clone)]
 pub enum Target {
     /// `owner/repo`, `owner` or `enterprises/slug`.
     Named(String),
     RepositoryId(u64),
+    Service,
     None,
 }
 
@@ -71,7 +36,7 @@ impl Call {
             ["api", "v3", "repos", owner, name, tail @ ..] => {
                 (Target::Named(format!("{owner}/{name}")), tail)
             }
-            ["api", "v3", "orgs", name, tail @ ..] => (Target::Named((*name).into()), tail),
+            ["api", "v3", "orgs" | "users", name, tail @ ..] => (Target::Named((*name).into()), tail),
             ["api", "v3", "enterprises", slug, tail @ ..] => {
                 (Target::Named(format!("enterprises/{slug}")), tail)
             }
@@ -79,11 +44,19 @@ impl Call {
                 (id.parse().map_or(Target::None, Target::RepositoryId), tail)
             }
             ["api", "v3", tail @ ..] => (Target::None, tail),
+            ["_services", "actions", tail @ ..] => (Target::Service, tail),
             _ => (Target::None, &[""][..]),
         };
-        let route = Route::of_rest(head.method.as_str(), tail);
+        let route = match target {
+            Target::Service => Route::of_service(head.method.as_str(), tail),
+            _ => Route::of_rest(head.method.as_str(), tail),
+        };
         let tail = tail.iter().flat_map(|segment| ["/", segment]).collect();
         Self { head, body, route, target, tail }
+    }
+
+    pub fn is_for_service(&self) -> bool {
+        matches!(self.target, Target::Service) || self.route == Route::ConnectToService
     }
 
     pub fn unconditional(&self) -> Self {
@@ -109,10 +82,13 @@ impl Call {
         self.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value.into())
     }
 
-    /// The number that follows a segment of the path, as in `runs/7`.
+    /// What follows a segment of the path, as the 7 in `runs/7`.
+    pub fn segment(&self, after: &str) -> &str {
+        self.tail.split('/').skip_while(|segment| *segment != after).nth(1).unwrap_or_default()
+    }
+
     pub fn id(&self, after: &str) -> Result<u64, Reply> {
-        let id = self.tail.split('/').skip_while(|segment| *segment != after).nth(1);
-        id.and_then(|id| id.parse().ok()).ok_or_else(Reply::not_found)
+        self.segment(after).parse().map_err(|_| Reply::not_found())
     }
 
     pub fn json<T: DeserializeOwned>(&self) -> Result<T, Reply> {
@@ -126,7 +102,7 @@ impl Call {
         let scope = match &self.target {
             Target::Named(path) => state.scope(path),
             Target::RepositoryId(id) => state.repositories.contains_key(id).then_some(Scope::Repository(*id)),
-            Target::None => None,
+            Target::Service | Target::None => None,
         };
         scope.ok_or_else(Reply::not_found)
     }

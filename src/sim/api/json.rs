@@ -1,12 +1,10 @@
 //! GitHub's objects, with every field that its OpenAPI description requires, and so at their real size.
 
-use std::hash::Hash;
-
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use crate::sim::state::{Repository, Run};
-use crate::sim::{JobState, Registration, State, Visibility};
+use crate::sim::state::{Repository, Run, label_set};
+use crate::sim::{JobState, Registration, State, Status, Visibility};
 
 const STEPS: [&str; 5] = ["Set up job", "Check out", "Build", "Test", "Complete job"];
 
@@ -77,10 +75,6 @@ fn minimal_repository(state: &State, repository: &Repository) -> Value {
     merge(fields, links(&url, REPOSITORY_LINKS))
 }
 
-pub fn repository_version(repository: &Repository) -> impl Hash + use<> {
-    (repository.full_name(), repository.visibility, repository.pushed_at)
-}
-
 pub fn repository(state: &State, repository: &Repository) -> Value {
     let (_, html_url) = addresses(state, repository);
     let (clone_url, created) = (format!("{html_url}.git"), state.clock.wall(state.clock.start));
@@ -104,6 +98,7 @@ pub fn run(state: &State, run: &Run) -> Value {
     let (created, base) = (state.clock.wall(run.created_at), minimal_repository(state, repository));
     let (event, head) = match run.workflow.from_fork {
         false => ("push", base.clone()),
+        true if state.settings.quirks.forks_are_deleted => ("pull_request", Value::Null),
         true => {
             let fork = json!({
                 "id": id, "full_name": format!("contributor/{}", repository.name), "fork": true,
@@ -166,19 +161,28 @@ fn steps(state: &State, job: &JobState) -> Value {
     STEPS.iter().enumerate().map(step).collect()
 }
 
+pub fn shown_status(state: &State, job: &JobState) -> Status {
+    match job.status {
+        Status::Waiting if job.created_at.elapsed() < state.settings.quirks.gate_lag => Status::Queued,
+        status => status,
+    }
+}
+
 pub fn job(state: &State, job: &JobState) -> Value {
     let (url, html_url) = addresses(state, &state.repositories[&job.repository]);
     let (id, run, wall) = (job.id, job.run, |at| state.clock.wall(at));
+    let zero = state.settings.quirks.no_runner_is_zero;
     json!({
         "id": id, "run_id": run, "run_attempt": job.attempt, "node_id": format!("CR_kwDO{id}"),
         "name": job.name, "workflow_name": state.runs.get(&run).map(|run| &run.workflow.name),
-        "head_branch": "main", "head_sha": sha(run), "status": job.status, "conclusion": job.conclusion,
+        "head_branch": "main", "head_sha": sha(run), "status": shown_status(state, job), "conclusion": job.conclusion,
         "url": format!("{url}/actions/jobs/{id}"), "run_url": format!("{url}/actions/runs/{run}"),
         "html_url": format!("{html_url}/actions/runs/{run}/job/{id}"),
         "check_run_url": format!("{url}/check-runs/{id}"),
         "created_at": wall(job.created_at), "started_at": wall(job.started_at.unwrap_or(job.created_at)),
         "completed_at": job.finished_at.map(wall), "steps": steps(state, job), "labels": job.labels,
-        "runner_id": job.runner_id, "runner_name": job.runner_name,
+        "runner_id": job.runner_id.or(zero.then_some(0)),
+        "runner_name": job.runner_name.as_deref().or(zero.then_some("")),
         "runner_group_id": job.runner_id.map(|_| 1), "runner_group_name": job.runner_id.map(|_| "Default"),
     })
 }
@@ -189,11 +193,16 @@ pub fn looks_busy(state: &State, runner: &Registration) -> bool {
 }
 
 pub fn runner(state: &State, runner: &Registration) -> Value {
+    let labels = if state.settings.quirks.labels_keep_case {
+        runner.labels.clone()
+    } else {
+        label_set(&runner.labels)
+    };
     let label = |name| json!({ "id": 0, "name": name, "type": "read-only" });
     json!({
         "id": runner.id, "name": runner.name, "runner_group_id": runner.group, "ephemeral": true,
         "os": if runner.online { "Linux" } else { "unknown" },
         "status": if runner.online { "online" } else { "offline" },
-        "busy": looks_busy(state, runner), "labels": Value::from_iter(runner.offers.iter().map(label)),
+        "busy": looks_busy(state, runner), "labels": Value::from_iter(labels.iter().map(label)),
     })
 }

@@ -7,9 +7,11 @@ use axum::http::Method;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::call::{Call, Route};
+use super::call::Call;
 use super::reply::{Answer, Reply};
+use super::route::Route;
 use crate::sim::State;
+use crate::sim::state::Scope;
 
 const MINUTE: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(3600);
@@ -65,6 +67,7 @@ pub struct Meter {
     quotas: HashMap<(Payer, Resource), Quota>,
     /// When each unit was spent, for each limit and its period.
     spent: HashMap<(Payer, Counted, Duration), VecDeque<Instant>>,
+    registrations: HashMap<Scope, VecDeque<Instant>>,
     throttled_until: Option<Instant>,
 }
 
@@ -136,9 +139,31 @@ fn secondary_wait(state: &mut State, payer: Payer, windows: &[Window]) -> Option
     }
     windows.iter().find_map(|window| {
         let spent = state.meter.spent.entry((payer, window.counted, window.period)).or_default();
-        spent.drain(..spent.partition_point(|&at| now - at >= window.period));
+        forget_older(spent, window.period);
         (spent.len() + window.cost > window.allowed).then_some(MINUTE)
     })
+}
+
+fn forget_older(times: &mut VecDeque<Instant>, age: Duration) {
+    times.drain(..times.partition_point(|at| at.elapsed() >= age));
+}
+
+fn secondary_refusal(state: &mut State, wait: Duration) -> Reply {
+    state.traffic.secondary_refusals += 1;
+    let message = "You have exceeded a secondary rate limit. Please wait before you try again.";
+    Reply::error(state.settings.limits.status, message).header("retry-after", whole_seconds(wait))
+}
+
+/// Counts a registration against its scope's limit.
+pub fn admit_registration(state: &mut State, scope: &Scope) -> Result<(), Reply> {
+    let (limits, recent) =
+        (&state.settings.limits, state.meter.registrations.entry(scope.clone()).or_default());
+    forget_older(recent, 5 * MINUTE);
+    if limits.enabled && recent.len() >= limits.registrations_per_scope as usize {
+        return Err(secondary_refusal(state, MINUTE));
+    }
+    recent.push_back(Instant::now());
+    Ok(())
 }
 
 /// Runs the handler if the limits allow, and charges for it.
@@ -155,9 +180,7 @@ pub fn metered(
     let (status, is_free) = (state.settings.limits.status, call.route == Route::RateLimit);
     let before = *quota(state, payer, resource);
     let reply = if let Some(wait) = secondary_wait(state, payer, &windows) {
-        state.traffic.secondary_refusals += 1;
-        Reply::error(status, "You have exceeded a secondary rate limit. Please wait before you try again.")
-            .header("retry-after", whole_seconds(wait))
+        secondary_refusal(state, wait)
     } else if before.used >= before.limit && !is_free {
         state.traffic.quota_refusals += 1;
         Reply::error(status, "API rate limit exceeded for user ID 1.")

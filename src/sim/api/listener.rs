@@ -72,6 +72,8 @@ pub async fn live(shared: &Shared, credential: &str, report: Option<Report>) -> 
     let _connection = OnDrop(shared, |state| state.disconnect(id));
     while orders.changed().await.is_ok() {}
     if orders.borrow().is_none() {
+        let lag = shared.read().settings.quirks.deletion_lag;
+        travel(lag).await;
         return DEREGISTERED;
     }
     if behaviour.conduct == Conduct::HangsAfterJob {

@@ -1,12 +1,16 @@
 //! The HTTP side: what happens to every request, before and after its handler.
 
+mod app;
 mod call;
-mod json;
+pub mod json;
 mod limits;
 mod listener;
 mod reply;
+mod repositories;
+mod route;
 mod runners;
 mod runs;
+mod service;
 mod traffic;
 
 use std::collections::HashMap;
@@ -21,14 +25,19 @@ use axum::response::Response;
 use axum::routing::post;
 use tokio::time::{Instant, sleep};
 
+pub use self::app::App;
 use self::call::Call;
-pub use self::call::Route;
+use self::limits::Payer;
 pub use self::limits::{Meter, Resource};
 pub use self::listener::live;
 use self::reply::{Answer, Reply};
+pub use self::route::Route;
+pub use self::service::message_item;
 pub use self::traffic::{Exchange, Request, Traffic};
-use super::State;
+use super::faults::use_up;
 use super::shared::{OnDrop, Shared};
+use super::state::Scope;
+use super::{State, TokenKind};
 
 const API_VERSIONS: [&str; 2] = ["2022-11-28", "2026-03-10"];
 
@@ -45,16 +54,19 @@ pub fn router(shared: Arc<Shared>) -> Router {
 
 async fn serve(extract::State(shared): extract::State<Arc<Shared>>, head: Parts, body: Bytes) -> Response {
     let call = Call::new(head, body);
+    // The service has no limit on concurrent requests.
+    let weight = u32::from(!call.is_for_service());
     let latency = shared.update(|state| {
-        state.meter.in_flight += 1;
+        state.meter.in_flight += weight;
         state.settings.latency
     });
-    let _in_flight = OnDrop(&shared, |state| state.meter.in_flight -= 1);
+    let _in_flight = OnDrop(&shared, |state| state.meter.in_flight -= weight);
     travel(latency / 2).await;
-    let reply = shared.update(|state| {
-        let reply = answer(state, &call);
-        traffic::record(state, &call, reply)
-    });
+    let mut reply = shared.update(|state| answer(state, &call));
+    if call.route == Route::GetMessage && reply.status == Some(202) {
+        reply = service::long_poll(&shared, &call).await.unwrap_or(reply);
+    }
+    let reply = shared.update(|state| traffic::record(state, &call, reply));
     travel(latency / 2).await;
     reply.into_response()
 }
@@ -67,25 +79,21 @@ async fn travel(time: Duration) {
 }
 
 fn answer(state: &mut State, call: &Call) -> Reply {
-    if state.faults.outage {
-        return Reply::lost();
-    }
     let failure = state.faults.take_failure(call.route);
-    let mut reply = match &failure {
-        Some(failure) if !failure.takes_effect => Reply::failure(failure.status),
+    let reply = match &failure {
+        _ if state.faults.outage => return Reply::lost(),
+        Some(failure) if !failure.takes_effect => return Reply::failure(failure.status),
+        _ if call.is_for_service() => service::answer(state, call),
         _ => answer_rest(state, call).unwrap_or_else(|refusal| refusal),
     };
+    let registers = matches!(call.route, Route::GenerateJitConfig | Route::GenerateScaleSetJitConfig);
     if let Some(failure) = failure {
-        reply = Reply { charged: reply.charged, ..Reply::failure(failure.status) };
+        Reply { charged: reply.charged, ..Reply::failure(failure.status) }
+    } else if registers && reply.is_success() && use_up(&mut state.faults.lose_registration_replies) {
+        Reply { charged: reply.charged, ..Reply::lost() }
+    } else {
+        reply
     }
-    if call.route == Route::GenerateJitConfig
-        && reply.is_success()
-        && state.faults.lose_registration_replies > 0
-    {
-        state.faults.lose_registration_replies -= 1;
-        reply = Reply { charged: reply.charged, ..Reply::lost() };
-    }
-    reply
 }
 
 fn answer_rest(state: &mut State, call: &Call) -> Answer {
@@ -98,12 +106,35 @@ fn answer_rest(state: &mut State, call: &Call) -> Answer {
     if call.header("x-github-api-version").is_some_and(|version| !API_VERSIONS.contains(&version)) {
         return Err(Reply::error(400, "The API version that you specified is not supported."));
     }
-    match call.token() {
-        None => return Err(Reply::error(401, "Requires authentication")),
-        Some(token) if token != state.personal_token => return Err(Reply::error(401, "Bad credentials")),
-        Some(_) => {}
+    if matches!(
+        call.route,
+        Route::GetInstallation | Route::ListInstallations | Route::CreateInstallationToken
+    ) {
+        repositories::redirect_if_renamed(state, call)?;
+        return app::answer(state, call);
     }
-    Ok(limits::metered(state, call, limits::Payer::User, |state| possibly_stale(state, call)))
+    let payer = authorize(state, call)?;
+    Ok(limits::metered(state, call, payer, |state| {
+        repositories::redirect_if_renamed(state, call)?;
+        match call.route {
+            Route::RateLimit => Ok(limits::overview(state, payer)),
+            _ => possibly_stale(state, call),
+        }
+    }))
+}
+
+/// The personal token reaches everything, and an installation's only its own organization.
+fn authorize(state: &State, call: &Call) -> Result<Payer, Reply> {
+    let token = call.token().ok_or_else(|| Reply::error(401, "Requires authentication"))?;
+    if token == state.personal_token {
+        return Ok(Payer::User);
+    }
+    let grant = state.grant(Some(token), TokenKind::Installation).ok_or_else(|| Reply::failure(401))?;
+    match (call.scope(state), &grant.scope) {
+        (Ok(Scope::Enterprise), _) => Err(Reply::error(403, "Resource not accessible by integration")),
+        (Ok(scope), Scope::Organization(own)) if !state.is_within(&scope, own) => Err(Reply::not_found()),
+        _ => Ok(Payer::Installation),
+    }
 }
 
 fn possibly_stale(state: &mut State, call: &Call) -> Answer {
@@ -126,8 +157,9 @@ fn possibly_stale(state: &mut State, call: &Call) -> Answer {
 
 fn handle(state: &mut State, call: &Call) -> Answer {
     match call.route {
-        Route::RateLimit => Ok(limits::overview(state, limits::Payer::User)),
-        Route::GetRepository => runs::repository(state, call),
+        Route::GetRepository => repositories::get(state, call),
+        Route::ListRepositories => repositories::of_organization(state, call),
+        Route::ListInstallationRepositories => repositories::of_installation(state, call),
         Route::ListRuns => runs::list(state, call),
         Route::GetRun => runs::get(state, call),
         Route::ListJobs => runs::list_jobs(state, call),
@@ -136,6 +168,8 @@ fn handle(state: &mut State, call: &Call) -> Answer {
         Route::GetRunner => runners::get(state, call),
         Route::DeleteRunner => runners::delete(state, call),
         Route::GenerateJitConfig => runners::generate_jit_config(state, call),
-        Route::Unknown => Err(Reply::not_found()),
+        Route::ListRunnerGroups => runners::list_groups(state, call),
+        Route::CreateRegistrationToken => service::registration_token(state, call),
+        _ => Err(Reply::not_found()),
     }
 }

@@ -1,4 +1,4 @@
-//! Endpoints for a repository, its runs and their jobs.
+//! Endpoints for runs and their jobs.
 
 use serde::de::DeserializeOwned;
 use serde::de::value::{Error, StrDeserializer};
@@ -12,14 +12,12 @@ use crate::sim::{Conclusion, JobState, State, Status};
 /// A filtered list of runs ends here, whatever its `total_count` says.
 const MOST_RESULTS: usize = 1_000;
 
-pub fn repository(state: &State, call: &Call) -> Answer {
-    let repository = call.repository(state)?;
-    Ok(Reply::versioned(call, json::repository_version(repository), || json::repository(state, repository)))
-}
-
 pub fn list(state: &State, call: &Call) -> Answer {
     let repository = call.repository(state)?;
-    let with = |status| repository.runs.get(&status).into_iter().flatten().rev();
+    let with = |status| -> Box<dyn Iterator<Item = _>> {
+        let runs = repository.runs.get(&status).into_iter().flatten();
+        if state.settings.quirks.oldest_runs_first { Box::new(runs) } else { Box::new(runs.rev()) }
+    };
     let count = |status| repository.runs.get(&status).map_or(0, |runs| runs.len());
     let filter = call.query("status");
     let (total, ids): (_, Vec<_>) = match filter.as_deref() {
@@ -62,7 +60,7 @@ pub fn list_jobs(state: &State, call: &Call) -> Answer {
     Ok(Page::of(state, call, ids.len(), ids.iter()).reply(
         call,
         Some("jobs"),
-        |&&id| state.job(id).map(job_version),
+        |&&id| state.job(id).map(|job| job_version(state, job)),
         |&&id| state.job(id).map(|job| json::job(state, job)).into(),
     ))
 }
@@ -73,7 +71,7 @@ pub fn get_job(state: &State, call: &Call) -> Answer {
         .job(call.id("jobs")?)
         .filter(|job| job.repository == repository)
         .ok_or_else(Reply::not_found)?;
-    Ok(Reply::versioned(call, job_version(job), || json::job(state, job)))
+    Ok(Reply::versioned(call, job_version(state, job), || json::job(state, job)))
 }
 
 fn find_run<'a>(state: &'a State, call: &Call) -> Result<&'a Run, Reply> {
@@ -89,6 +87,6 @@ fn run_version(run: &Run) -> (u64, Status, usize, tokio::time::Instant) {
     (run.id, run.status, run.attempts.len(), run.updated_at)
 }
 
-fn job_version(job: &JobState) -> (u64, Status, usize) {
-    (job.id, job.status, json::steps_done(job))
+fn job_version(state: &State, job: &JobState) -> (u64, usize, Status, usize) {
+    (job.id, job.attempt, json::shown_status(state, job), json::steps_done(job))
 }

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use tokio::time::Instant;
 
-use super::call::{Call, Route};
+use super::call::Call;
 use super::limits::Resource;
 use super::reply::Reply;
-use crate::sim::{Log, State};
+use super::route::Route;
+use crate::sim::{Deliveries, Log, State};
 
 /// The runners' own requests are not part of it.
 #[derive(Clone, Debug, Default)]
@@ -19,6 +20,7 @@ pub struct Traffic {
     /// Requests refused by a secondary limit.
     pub secondary_refusals: usize,
     pub most_at_once: u32,
+    pub deliveries: Deliveries,
     /// Empty under [`Log::Counters`].
     pub requests: Vec<Request>,
     /// Filled only under [`Log::Exchanges`].

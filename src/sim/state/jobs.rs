@@ -56,6 +56,9 @@ pub struct JobState {
     pub(in crate::sim) duration: Option<Duration>,
     /// Until its result is in.
     pub(in crate::sim) script: Option<String>,
+    pub(in crate::sim) first_status: Status,
+    pub(super) group: Option<String>,
+    pub(super) scale_set: Option<u64>,
     /// The name by which others need it.
     pub(super) stage: String,
     /// What a runner must offer.
@@ -103,8 +106,14 @@ impl State {
     }
 
     pub(super) fn create_job(&mut self, run: RunId, entry: &Job, leg: usize) {
-        let id = self.new_id();
+        let fresh_id = self.new_id();
         let Some(run) = self.runs.get_mut(&run) else { return };
+        let id = match &run.attempts[..] {
+            [.., earlier, now] if self.settings.quirks.rerun_keeps_job_ids => {
+                *earlier.get(now.len()).unwrap_or(&fresh_id)
+            }
+            _ => fresh_id,
+        };
         run.attempts.last_mut().into_iter().for_each(|jobs| jobs.push(id));
         let labels: Vec<_> =
             entry.labels.iter().map(|label| label.replace(RUN_ID, &run.id.to_string())).collect();
@@ -128,6 +137,9 @@ impl State {
             repository: run.repository,
             duration: entry.duration,
             script: entry.script.clone(),
+            first_status: entry.first_status,
+            group: entry.group.clone(),
+            scale_set: None,
             stage: entry.name.clone(),
             outcome: entry.conclusion,
         };
@@ -149,7 +161,12 @@ impl State {
             let runner = self.new_id();
             self.start(id, runner, format!("GitHub Actions {runner}"), false);
         } else {
-            self.offer_job(id);
+            if let Some((limit, conclusion)) = self.settings.quirks.queue_limit {
+                self.after(limit, move |state| {
+                    state.finish_if(id, conclusion, |job| job.status == Status::Queued)
+                });
+            }
+            self.route(id);
         }
     }
 
@@ -188,7 +205,13 @@ impl State {
         let Some(job) = self.jobs.get_mut(&id) else { return };
         self.counts.killed += usize::from(!job.killed);
         job.killed = true;
-        self.after(noticed_after, move |state| state.finish(id, Conclusion::Failure));
+        self.after(noticed_after, move |state| state.finish_if(id, Conclusion::Failure, |job| job.killed));
+    }
+
+    fn finish_if(&mut self, id: JobId, conclusion: Conclusion, condition: fn(&JobState) -> bool) {
+        if self.job(id).is_some_and(condition) {
+            self.finish(id, conclusion);
+        }
     }
 
     pub(in crate::sim) fn finish(&mut self, id: JobId, conclusion: Conclusion) {
@@ -215,6 +238,7 @@ impl State {
             *count = *count + usize::from(status == counted) - usize::from(from == counted);
         }
         self.announce(id);
+        self.notify_scale_set(id);
         self.job_moved(id, Some(from));
     }
 
@@ -227,5 +251,6 @@ impl State {
             Status::Completed => Event::Finished,
         };
         self.subscribers.retain(|subscriber| subscriber.send(event(job.clone())).is_ok());
+        self.notify_hooks(id);
     }
 }

@@ -5,8 +5,10 @@ mod pairing;
 mod repositories;
 mod runners;
 mod runs;
+mod scale_sets;
+mod tokens;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::time::{Duration, UNIX_EPOCH};
 
 use jiff::Timestamp;
@@ -15,10 +17,14 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 pub use self::jobs::{Conclusion, Event, JobState, ScriptResult, Status};
-pub use self::repositories::{Repository, Scope, Visibility};
+pub use self::pairing::label_set;
+pub use self::repositories::{Group, Repository, Scope, Visibility};
 pub use self::runners::Registration;
 pub use self::runs::Run;
+pub use self::scale_sets::{News, ScaleSet, Session};
+pub use self::tokens::{Grant, TokenKind};
 use super::api::{Meter, StaleReplies};
+use super::webhooks::Hook;
 use super::{Faults, Report, Settings, Traffic};
 
 pub type JobId = u64;
@@ -44,9 +50,15 @@ pub struct State {
     pub(super) reports: Vec<Report>,
     pub(super) repositories: BTreeMap<RepositoryId, Repository>,
     pub(super) runs: BTreeMap<RunId, Run>,
+    /// By lowercase name, with the id of the App's installation on each.
+    pub(super) organizations: BTreeMap<String, u64>,
+    pub(super) groups: Vec<Group>,
+    pub(super) scale_sets: BTreeMap<u64, ScaleSet>,
+    pub(super) hooks: Vec<Hook>,
     /// Names are lowercase here, since GitHub ignores their case.
     repository_names: HashMap<String, RepositoryId>,
-    organizations: BTreeSet<String>,
+    tokens: HashMap<String, Grant>,
+    last_scale_set: u64,
     finished_runs: VecDeque<RunId>,
     jobs: BTreeMap<JobId, JobState>,
     registrations: BTreeMap<RunnerId, Registration>,
@@ -95,6 +107,11 @@ impl State {
             runs: Default::default(),
             repository_names: Default::default(),
             organizations: Default::default(),
+            groups: vec![Group { id: 1, name: "Default".into(), allows_public_repositories: false }],
+            scale_sets: Default::default(),
+            hooks: Default::default(),
+            tokens: Default::default(),
+            last_scale_set: 0,
             finished_runs: Default::default(),
             jobs: Default::default(),
             registrations: Default::default(),
@@ -152,6 +169,10 @@ impl State {
 
 pub fn alphanumeric(random: &mut fastrand::Rng, length: usize) -> String {
     (0..length).map(|_| random.alphanumeric()).collect()
+}
+
+pub fn uuid(random: &mut fastrand::Rng) -> String {
+    [8, 4, 4, 4, 12].map(|length| String::from_iter((0..length).map(|_| random.digit(16)))).join("-")
 }
 
 /// Derives wall time from tokio's, so that both stop and jump together.

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
+use super::scale_sets::private_label;
 use super::{JobId, JobState, Registration, RunnerId, State};
 use crate::sim::Pairing;
 
@@ -23,6 +24,10 @@ pub struct Unpaired {
 }
 
 impl Unpaired {
+    pub fn jobs(&self) -> Vec<JobId> {
+        self.jobs.values().flatten().copied().collect()
+    }
+
     pub fn remove_job(&mut self, job: &JobState) {
         remove(&mut self.jobs, &job.asks, &job.id);
     }
@@ -55,6 +60,17 @@ fn remove<K: Ord, V: Ord>(index: &mut BTreeMap<K, BTreeSet<V>>, key: &K, value: 
 }
 
 impl State {
+    /// Sends a queued job to a scale set that fits it, or else to the runners.
+    pub(super) fn route(&mut self, job: JobId) {
+        if !self.route_to_scale_set(job) {
+            self.offer_job(job);
+        }
+    }
+
+    pub(in crate::sim) fn idle_runners_in(&self, set: u64) -> usize {
+        self.unpaired.runners.get(&private_label(set)).map_or(0, BTreeSet::len)
+    }
+
     pub(super) fn offer_job(&mut self, id: JobId) {
         let Some(job) = self.jobs.get(&id) else { return };
         self.unpaired.jobs.entry(job.asks.clone()).or_default().insert(id);
@@ -83,6 +99,11 @@ impl State {
 
     /// Makes the pairs that were not possible when their halves arrived.
     pub(in crate::sim) fn assign_all(&mut self) {
+        if !self.scale_sets.is_empty() {
+            for job in self.unpaired.jobs() {
+                self.route_to_scale_set(job);
+            }
+        }
         let idle = self.registrations().filter(|runner| runner.online && !runner.busy());
         for runner in Vec::from_iter(idle.map(|runner| runner.id)) {
             self.offer_runner(runner);
@@ -93,7 +114,7 @@ impl State {
     fn spare_labels(&self, pair: (JobId, RunnerId)) -> Option<(usize, (JobId, RunnerId))> {
         let (job, runner) = (self.job(pair.0)?, self.registration(pair.1)?);
         let fits = job.asks.iter().all(|label| runner.offers.contains(label))
-            && runner.scope.covers(self.repositories.get(&job.repository)?);
+            && self.may_serve(&runner.scope, runner.group, job);
         fits.then(|| (runner.offers.len() - job.asks.len(), pair))
     }
 

@@ -6,6 +6,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::pairing::label_set;
+use super::scale_sets::private_label;
 use super::{JobId, RunnerId, Scope, State, alphanumeric};
 use crate::sim::Behaviour;
 
@@ -16,13 +17,14 @@ pub struct Registration {
     /// As they were sent.
     pub labels: Vec<String>,
     pub group: u64,
+    pub scale_set: Option<u64>,
     pub online: bool,
     pub job: Option<JobId>,
     pub created_at: Instant,
     pub(in crate::sim) scope: Scope,
     pub(in crate::sim) credential: String,
     /// What it has for jobs to ask for.
-    pub(in crate::sim) offers: Vec<String>,
+    pub(super) offers: Vec<String>,
     pub(super) runs_scripts: bool,
 }
 
@@ -67,6 +69,7 @@ impl State {
             offers: label_set(&labels),
             labels,
             group,
+            scale_set: None,
             online: false,
             job: None,
             created_at: Instant::now(),
@@ -77,6 +80,22 @@ impl State {
         self.registrations.insert(id, registration);
         self.orders.insert(id, watch::Sender::new(None));
         self.counts.registered += 1;
+        if let Some(lifetime) = self.settings.quirks.unused_config_lifetime {
+            self.after(lifetime, move |state| {
+                if state.registration(id).is_some_and(|runner| !runner.online) {
+                    state.deregister_if_idle(id);
+                }
+            });
+        }
+        Some(id)
+    }
+
+    pub(in crate::sim) fn register_in_scale_set(&mut self, set_id: u64, name: &str) -> Option<RunnerId> {
+        let set = self.scale_sets.get(&set_id)?;
+        let id = self.register(set.scope.clone(), name, set.labels.clone(), set.group)?;
+        let runner = self.registrations.get_mut(&id)?;
+        (runner.scale_set, runner.offers) = (Some(set_id), vec![private_label(set_id)]);
+        self.scale_sets.get_mut(&set_id)?.runners.insert(id);
         Some(id)
     }
 
@@ -84,10 +103,13 @@ impl State {
         let Some(runner) = self.registrations.remove(&id) else { return };
         self.unpaired.remove_runner(&runner);
         self.orders.remove(&id);
+        if let Some(set) = runner.scale_set.and_then(|set| self.scale_sets.get_mut(&set)) {
+            set.runners.remove(&id);
+        }
         self.runner_names.entry(runner.scope).or_default().remove(&runner.name);
     }
 
-    fn deregister_if_idle(&mut self, id: RunnerId) {
+    pub(super) fn deregister_if_idle(&mut self, id: RunnerId) {
         if self.registration(id).is_some_and(|runner| !runner.busy()) {
             self.deregister(id);
         }

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use tokio::time::Instant;
 
 use super::{Conclusion, JobId, RepositoryId, RunId, State, Status};
-use crate::sim::{Job, Workflow};
+use crate::sim::{Job, Quirks, Workflow};
 
 pub struct Run {
     pub id: RunId,
@@ -35,11 +35,13 @@ struct Progress {
 }
 
 impl Progress {
-    /// GitHub does not say how it derives a run's status. Here one held job hides all the others.
-    fn status(&self) -> Status {
+    /// GitHub does not say how it derives a run's status. By default one held job hides all the others.
+    fn status(&self, quirks: &Quirks) -> Status {
         let any = |status| self.jobs[status as usize] > 0;
         if self.unfinished.is_empty() && (any(Status::Completed) || self.cancelled) {
             Status::Completed
+        } else if quirks.progress_hides_waiting && any(Status::InProgress) {
+            Status::InProgress
         } else if any(Status::Waiting) {
             Status::Waiting
         } else if any(Status::Pending) {
@@ -130,6 +132,9 @@ impl State {
     fn begin_attempt(&mut self, id: RunId) {
         let Some(run) = self.runs.get_mut(&id) else { return };
         run.attempts.push(Vec::new());
+        if self.settings.quirks.rerun_renews_created_at {
+            run.created_at = Instant::now();
+        }
         run.progress = Progress { blocked: run.workflow.jobs.clone(), ..Progress::default() };
         for job in run.workflow.jobs.iter().filter(|job| job.legs > 0) {
             *run.progress.unfinished.entry(job.name.clone()).or_default() += job.legs;
@@ -179,7 +184,7 @@ impl State {
 
     fn refresh_run(&mut self, id: RunId) {
         let Some(run) = self.runs.get_mut(&id) else { return };
-        let status = run.progress.status();
+        let status = run.progress.status(&self.settings.quirks);
         if status == run.status {
             return;
         }

@@ -65,3 +65,15 @@ async fn only_the_latest_finished_runs_are_kept() {
     github.wait_until(|state| state.counts().unfinished_runs == 0).await;
     assert_eq!((github.counts().succeeded, github.jobs().len()), (100, 20));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_organizations_runner_takes_a_public_job_only_if_its_group_allows() {
+    let github = github();
+    github.set_visibility(REPO, Visibility::Public);
+    github.queue(REPO, Job::new("build", ["ci"]).endless());
+    tokio::spawn(github.runner(&github.register("acme", "a", &["ci"]).unwrap()));
+    sleep(seconds(1)).await;
+    assert_eq!(github.counts().running, 0);
+    github.runner_group("Default", true);
+    assert_eq!(github.counts().running, 1);
+}

@@ -1,5 +1,7 @@
 mod jobs;
 mod rest;
+mod scale_sets;
+mod webhooks;
 
 use std::time::Duration;
 
@@ -11,7 +13,8 @@ use tokio::time::sleep;
 use tower::ServiceExt;
 
 use super::{
-    Conclusion, Failure, GitHub, Job, Log, Pairing, RUN_ID, Resource, Route, Settings, Status, Workflow,
+    Conclusion, Failure, GitHub, Job, Log, Pairing, RUN_ID, Resource, Route, Settings, Status, Visibility,
+    Workflow,
 };
 
 const REPO: &str = "acme/app";
@@ -25,6 +28,10 @@ fn github() -> GitHub {
 
 fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap()
 }
 
 async fn start_runner(github: &GitHub, name: &str, labels: &[&str]) -> JoinHandle<u8> {
@@ -56,10 +63,12 @@ async fn send(github: &GitHub, line: &str, headers: &[(&'static str, &str)], bod
     }
     let (head, body) = github.router().oneshot(request).await.unwrap().into_parts();
     let body = to_bytes(body, usize::MAX).await;
+    let json = body.as_deref().unwrap_or_default();
     Got {
         status: if body.is_ok() { head.status.as_u16() } else { 0 },
         headers: head.headers,
-        body: serde_json::from_slice(&body.unwrap_or_default()).unwrap_or_default(),
+        body: serde_json::from_slice(json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json))
+            .unwrap_or_default(),
     }
 }
 

@@ -65,3 +65,13 @@ async fn faults_apply_where_and_while_they_are_set() {
     sleep(seconds(5)).await;
     assert_eq!(get(&github, RUNNERS).await.body["total_count"], 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_renamed_repository_redirects_to_its_id() {
+    let github = github();
+    github.rename(REPO, "acme/new");
+    assert_eq!(register(&github, "a").await.status, 307);
+    let moved = get(&github, "/api/v3/repos/acme/app").await;
+    assert_eq!(moved.status, 301);
+    assert_eq!(get(&github, moved.header("location")).await.body["full_name"], "acme/new");
+}
