@@ -2,20 +2,25 @@
 //! [`Backend`] itself. Neither decides anything.
 
 mod blueprints;
+mod changes;
+mod last_words;
 pub mod nomad;
+pub mod process;
 
 use std::{convert::Infallible, sync::Arc};
 
 use anyhow::Result;
 use async_trait::async_trait;
 pub use blueprints::Blueprints;
+use secrecy::ExposeSecret;
+use serde::de::DeserializeOwned;
 
 use crate::{
     config::Config,
     jobspec::Template,
     model::{
         BackendKind, BackendReport, Container, Delivery, EnvFrom, Metadata, Mount, MountSource, RunnerId,
-        Value, Workload,
+        Target, Value, Workload,
     },
     secrets::Secrets,
 };
@@ -58,6 +63,29 @@ impl Unsupported {
         }
     }
 
+    /// Refuses what only a cluster's scheduler can honour.
+    pub fn on_one_host(workload: &Workload) -> Result<(), Self> {
+        const WHY: &str = "it has one host, and so no placement";
+        let placement = &workload.placement;
+        Self::first(
+            None,
+            [
+                ("driver", workload.driver.is_some(), "only Nomad has task drivers"),
+                ("datacenters", !placement.datacenters.is_empty(), WHY),
+                ("node_pool", placement.node_pool.is_some(), WHY),
+                ("class", placement.class.is_some(), WHY),
+                ("constraints", !placement.constraints.is_empty(), WHY),
+                ("node_selector", !placement.node_selector.is_empty(), WHY),
+                ("tolerations", !placement.tolerations.is_empty(), WHY),
+            ],
+        )?;
+        workload.containers().try_for_each(|container| {
+            Self::outside_kubernetes(container)?;
+            let in_megahertz = container.cpu().millicores().is_none();
+            Self::first(Some(container), [("cpu", in_megahertz, "only Nomad counts in MHz; give cores")])
+        })
+    }
+
     /// Refuses references to Secrets and ConfigMaps.
     pub fn outside_kubernetes(container: &Container) -> Result<(), Self> {
         const WHY: &str = "only Kubernetes has Secrets and ConfigMaps";
@@ -87,6 +115,27 @@ pub struct Order {
     pub workload: Arc<Workload>,
     /// Rendered.
     pub jobspec: String,
+}
+
+/// The path, mode and content of each file that the dispatcher delivers to `container`.
+fn files_of<'a>(
+    container: &'a Container,
+    secrets: &'a [Delivery],
+) -> impl Iterator<Item = (&'a str, u32, &'a str)> {
+    let plain = container.files.iter();
+    let plain = plain.filter_map(|(path, file)| Some((path.as_str(), file.mode, file.content.text()?)));
+    plain.chain(secrets.iter().filter_map(|delivery| match &delivery.target {
+        Target::File { path, mode } if delivery.container == container.name => {
+            Some((path.as_str(), *mode, delivery.value.expose_secret()))
+        }
+        _ => None,
+    }))
+}
+
+/// Reads a jobspec in which, as in YAML 1.2, `no` is text.
+fn parse_yaml<T: DeserializeOwned>(jobspec: &str) -> Result<T> {
+    let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
+    Ok(serde_saphyr::from_str_with_options(jobspec, options)?)
 }
 
 /// A jobspec in the form that the backend's API takes, before our plumbing is added.
@@ -126,6 +175,7 @@ pub trait Backend: Send + Sync {
 pub fn dialect(kind: BackendKind, config: &Config) -> Arc<dyn Dialect> {
     match kind {
         BackendKind::Nomad => Arc::new(nomad::NomadDialect::new(&config.nomad)),
+        BackendKind::Process => Arc::new(process::ProcessDialect),
         other => unreachable!("the config has no [{other}] table"),
     }
 }
@@ -134,6 +184,7 @@ pub fn dialect(kind: BackendKind, config: &Config) -> Arc<dyn Dialect> {
 pub async fn connect(kind: BackendKind, config: &Config, secrets: &Secrets) -> Result<Arc<dyn Backend>> {
     Ok(match kind {
         BackendKind::Nomad => Arc::new(nomad::Nomad::new(secrets.nomad()?.clone(), config)),
+        BackendKind::Process => Arc::new(process::Processes::new(config)?),
         other => unreachable!("the config has no [{other}] table"),
     })
 }

@@ -5,6 +5,7 @@ mod github;
 mod layer;
 mod nomad;
 mod pool;
+mod process;
 mod shape;
 mod source;
 mod table;
@@ -18,6 +19,7 @@ use std::{
 pub use environment::Environment;
 pub use github::{GitHub, Scope, Site};
 pub use nomad::{Nomad, NomadAddress};
+pub use process::Process;
 pub use source::Error;
 use source::Source;
 use table::Table;
@@ -35,6 +37,7 @@ pub struct Config {
     pub backends: Vec<BackendKind>,
     /// There even without its table, since any backend can take secrets from Nomad Variables.
     pub nomad: Nomad,
+    pub process: Option<Process>,
     pub pools: Pools,
     /// What relative paths are relative to.
     pub directory: PathBuf,
@@ -58,6 +61,7 @@ impl Config {
         };
 
         let nomad = Nomad::read(backend(BackendKind::Nomad)?, &environment)?;
+        let process = backend(BackendKind::Process)?.map(Process::read).transpose()?;
         let namespace = if backends.contains(&BackendKind::Nomad) { &nomad.namespace } else { "default" };
 
         let name: Option<String> = root.value("name")?;
@@ -89,6 +93,7 @@ impl Config {
             github,
             backends,
             nomad,
+            process,
             pools,
             directory: source.directory().into(),
             environment,
