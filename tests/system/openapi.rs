@@ -1,8 +1,5 @@
 //! The simulator answers as GitHub's OpenAPI description says.
 
-#[path = "support/openapi.rs"]
-mod openapi;
-
 use std::time::{Duration, UNIX_EPOCH};
 
 use aws_lc_rs::{rand::SystemRandom, rsa::KeyPair, signature::RSA_PKCS1_SHA256};
@@ -10,9 +7,10 @@ use axum::body::{Body, to_bytes};
 use axum::http::Request;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use gha_dispatcher::sim::{App, Exchange, GitHub, Job, Log, Settings, Workflow};
-use openapi::OpenApi;
 use serde_json::{Value, json};
 use tower::ServiceExt;
+
+use crate::support::OpenApi;
 
 const REPO: &str = "/repos/acme/app";
 

@@ -1,0 +1,24 @@
+# All that a dispatcher needs of Nomad. Replace "ci" with the namespace of its runners.
+#
+# Whoever can submit a job in that namespace can read a runner's secrets, so give runners a namespace
+# of their own.
+namespace "ci" {
+  capabilities = ["list-jobs", "read-job", "submit-job"]
+
+  variables {
+    # Each runner's own secrets. The dispatcher never reads them back.
+    path "nomad/jobs/gh-*" {
+      capabilities = ["write", "list", "destroy"]
+    }
+
+    # The variables that the config names in `nomad_variable`, if any.
+    path "ci/*" {
+      capabilities = ["read"]
+    }
+  }
+}
+
+# The host volumes that pools mount, if any.
+host_volume "cache" {
+  policy = "write"
+}

@@ -1,0 +1,17 @@
+//! What system tests share.
+
+#![allow(dead_code, unused_imports)]
+
+mod cluster;
+mod dispatcher;
+mod namespace;
+mod openapi;
+mod testbed;
+mod wait;
+
+pub use cluster::{Api, Cluster};
+pub use dispatcher::{BINARY, Dispatcher, Setup};
+pub use namespace::{Namespace, POLICY};
+pub use openapi::OpenApi;
+pub use testbed::runner_image;
+pub use wait::{PATIENCE, eventually, eventually_some, throughout};

@@ -1,0 +1,8 @@
+//! Every test from outside the crate, in one binary so that there is one link. docs/testing.md says how
+//! they are run.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod nomad;
+mod openapi;

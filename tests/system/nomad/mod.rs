@@ -1,0 +1,3 @@
+//! The daemon from end to end, on a real Nomad.
+
+mod access;
