@@ -36,6 +36,7 @@ live() {
 
 # Children first, while they can still be found through their parent.
 end() {
+    # shellcheck disable=SC2013 # One line of words.
     for child in $(cat "/proc/$1/task/$1/children" 2>/dev/null); do end "$child"; done
     kill "$1" 2>/dev/null
 }
