@@ -54,6 +54,11 @@ impl Secrets {
         self.host.remember(source, self.read(source, &mut Variables::new()).await?)
     }
 
+    /// Keeps from runners a credential that a library reads for us: `value`, or else all of `source`.
+    pub fn guard(&self, source: SecretSource, value: Option<SecretString>) {
+        self.host.credentials.lock().expect("no holder panics").push((source, value));
+    }
+
     /// Reads every secret that `workload` is to get.
     pub async fn deliveries(&self, workload: &Workload) -> Result<Vec<Delivery>> {
         let (mut deliveries, mut variables) = (Vec::new(), Variables::new());

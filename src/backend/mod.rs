@@ -3,6 +3,7 @@
 
 mod blueprints;
 mod changes;
+pub mod kubernetes;
 mod last_words;
 pub mod nomad;
 pub mod process;
@@ -175,6 +176,7 @@ pub trait Backend: Send + Sync {
 pub fn dialect(kind: BackendKind, config: &Config) -> Arc<dyn Dialect> {
     match kind {
         BackendKind::Nomad => Arc::new(nomad::NomadDialect::new(&config.nomad)),
+        BackendKind::Kubernetes => Arc::new(kubernetes::KubernetesDialect::new(config)),
         BackendKind::Process => Arc::new(process::ProcessDialect),
         other => unreachable!("the config has no [{other}] table"),
     }
@@ -184,6 +186,10 @@ pub fn dialect(kind: BackendKind, config: &Config) -> Arc<dyn Dialect> {
 pub async fn connect(kind: BackendKind, config: &Config, secrets: &Secrets) -> Result<Arc<dyn Backend>> {
     Ok(match kind {
         BackendKind::Nomad => Arc::new(nomad::Nomad::new(secrets.nomad()?.clone(), config)),
+        BackendKind::Kubernetes => {
+            let client = kubernetes::client(config, secrets).await?;
+            Arc::new(kubernetes::Kubernetes::new(&client, config))
+        }
         BackendKind::Process => Arc::new(process::Processes::new(config)?),
         other => unreachable!("the config has no [{other}] table"),
     })

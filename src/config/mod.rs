@@ -2,6 +2,7 @@
 
 mod environment;
 mod github;
+mod kubernetes;
 mod layer;
 mod nomad;
 mod pool;
@@ -18,6 +19,7 @@ use std::{
 
 pub use environment::Environment;
 pub use github::{GitHub, Scope, Site};
+pub use kubernetes::Kubernetes;
 pub use nomad::{Nomad, NomadAddress};
 pub use process::Process;
 pub use source::Error;
@@ -37,6 +39,7 @@ pub struct Config {
     pub backends: Vec<BackendKind>,
     /// There even without its table, since any backend can take secrets from Nomad Variables.
     pub nomad: Nomad,
+    pub kubernetes: Option<Kubernetes>,
     pub process: Option<Process>,
     pub pools: Pools,
     /// What relative paths are relative to.
@@ -61,8 +64,14 @@ impl Config {
         };
 
         let nomad = Nomad::read(backend(BackendKind::Nomad)?, &environment)?;
+        let kubernetes = backend(BackendKind::Kubernetes)?;
+        let kubernetes = kubernetes.map(|table| Kubernetes::read(table, &environment)).transpose()?;
         let process = backend(BackendKind::Process)?.map(Process::read).transpose()?;
-        let namespace = if backends.contains(&BackendKind::Nomad) { &nomad.namespace } else { "default" };
+        let namespace = match &kubernetes {
+            _ if backends.contains(&BackendKind::Nomad) => &nomad.namespace,
+            Some(kubernetes) => &kubernetes.namespace,
+            None => "default",
+        };
 
         let name: Option<String> = root.value("name")?;
         let listen = root.value("listen")?;
@@ -93,6 +102,7 @@ impl Config {
             github,
             backends,
             nomad,
+            kubernetes,
             process,
             pools,
             directory: source.directory().into(),

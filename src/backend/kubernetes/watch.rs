@@ -1,0 +1,169 @@
+//! Lists our Jobs, their pods and the namespace's warnings, and then follows all three.
+//!
+//! A Job that is stuck says nothing, and one that failed does not say why. Its pod tells most, and
+//! Events the rest.
+
+use std::{collections::HashMap, convert::Infallible, pin::pin};
+
+use anyhow::{Result, bail};
+use futures::{TryStreamExt, stream::select};
+use tokio::time::Instant;
+
+use super::{
+    Kubernetes, OWNER_LABEL,
+    api::{Change, Selector},
+    objects::{Event, JOB_NAME_LABEL, Job, Meta, Pod},
+    status::Warning,
+};
+use crate::{
+    backend::Reporter,
+    model::{BackendReport, Metadata, Observed, Owner, Phase, RunnerId},
+};
+
+pub async fn run(cluster: &Kubernetes, report: Reporter<'_>) -> Result<Infallible> {
+    let Kubernetes { owner, jobs, pods, events, .. } = cluster;
+    let ours = Selector::Label(format!("{OWNER_LABEL}={}", owner.hash()));
+    let warnings = Selector::Field("type=Warning".into());
+
+    let begun = Instant::now();
+    let mut picture = Picture::new(owner);
+    let mut note = |news| drop(picture.apply(news));
+    // In the order in which they come to be, so that a Job that has ended is never seen without its pod.
+    let jobs_version = jobs.list(&ours, |job| note(News::Job(Change::Written(job)))).await?;
+    let pods_version = pods.list(&ours, |pod| note(News::Pod(Change::Written(pod)))).await?;
+    let events_version = events.list(&warnings, |event| note(News::Event(Change::Written(event)))).await?;
+    report(BackendReport::Listing { begun, all: picture.all() });
+
+    let (jobs, pods, events) = tokio::try_join!(
+        jobs.watch(&ours, &jobs_version),
+        pods.watch(&ours, &pods_version),
+        events.watch(&warnings, &events_version),
+    )?;
+    let mut all =
+        pin!(select(select(jobs.map_ok(News::Job), events.map_ok(News::Event)), pods.map_ok(News::Pod)));
+    while let Some(news) = all.try_next().await? {
+        picture.apply(news).into_iter().for_each(report);
+    }
+    bail!("Kubernetes closed its watches")
+}
+
+pub enum News {
+    Job(Change<Job>),
+    Pod(Change<Pod>),
+    Event(Change<Event>),
+}
+
+/// What we keep of one runner's objects.
+#[derive(Default)]
+struct Tracked {
+    metadata: Option<Metadata>,
+    job: Option<Phase>,
+    pod: Option<TrackedPod>,
+    /// The latest, and its time.
+    warning: Option<(Option<String>, Warning)>,
+}
+
+struct TrackedPod {
+    uid: String,
+    phase: Phase,
+    is_deleted: bool,
+}
+
+impl Tracked {
+    /// Nothing, once all that is left is on its way out.
+    fn phase(&self) -> Option<Phase> {
+        let phase = match (&self.job, &self.pod) {
+            (None, Some(pod)) if pod.is_deleted => return None,
+            // Even when its Job has failed or is gone, a pod that lives may be running a job.
+            (_, Some(pod)) => pod.phase.clone(),
+            (job, None) => job.clone()?,
+        };
+        Some(match &self.warning {
+            Some((_, warning)) => warning.explain(phase, self.pod.is_some()),
+            None => phase,
+        })
+    }
+
+    fn observed(&self, runner: &RunnerId) -> Option<Observed> {
+        Some(Observed { runner: runner.clone(), metadata: self.metadata.clone(), phase: self.phase()? })
+    }
+
+    fn learn(&mut self, meta: &Meta) {
+        if self.metadata.is_none() {
+            self.metadata = Metadata::read(|key| meta.annotations.get(key));
+        }
+    }
+
+    fn note_pod(&mut self, pod: &Pod, phase: Phase) {
+        let (uid, is_deleted) = (pod.metadata.uid.clone(), pod.metadata.deletion_timestamp.is_some());
+        let is_over = |phase: &Phase| matches!(phase, Phase::Ended { .. });
+        match &mut self.pod {
+            // The first cause stands. Its deletion, later, is not why it ended.
+            Some(known) if known.uid == uid && is_over(&known.phase) => known.is_deleted |= is_deleted,
+            // A Job that someone suspends and resumes gets a second pod. The one that lives counts.
+            Some(known) if known.uid != uid && is_over(&phase) => {}
+            _ => self.pod = Some(TrackedPod { uid, phase, is_deleted }),
+        }
+    }
+}
+
+pub struct Picture<'a> {
+    owner: &'a Owner,
+    runners: HashMap<RunnerId, Tracked>,
+}
+
+impl<'a> Picture<'a> {
+    pub fn new(owner: &'a Owner) -> Self {
+        Self { owner, runners: HashMap::new() }
+    }
+
+    fn all(&self) -> Vec<Observed> {
+        self.runners.iter().filter_map(|(runner, tracked)| tracked.observed(runner)).collect()
+    }
+
+    /// Takes `news` in, and says what it changed.
+    pub fn apply(&mut self, news: News) -> Option<BackendReport> {
+        match news {
+            News::Job(Change::Written(job)) => self.update(&job.metadata.name, |tracked| {
+                tracked.learn(&job.metadata);
+                tracked.job = Some(job.phase());
+            }),
+            News::Job(Change::Deleted(job)) => self.update(&job.metadata.name, |tracked| tracked.job = None),
+            News::Pod(Change::Written(pod)) => {
+                self.update(pod.metadata.labels.get(JOB_NAME_LABEL)?, |tracked| {
+                    tracked.learn(&pod.metadata);
+                    tracked.note_pod(&pod, pod.phase());
+                })
+            }
+            News::Pod(Change::Deleted(mut pod)) => {
+                pod.metadata.deletion_timestamp.get_or_insert_default();
+                self.update(pod.metadata.labels.get(JOB_NAME_LABEL)?, |tracked| {
+                    tracked.note_pod(&pod, pod.ending())
+                })
+            }
+            News::Event(Change::Written(event)) => {
+                let (job, warning) = event.warning()?;
+                self.update(job, |tracked| {
+                    if tracked.warning.as_ref().is_none_or(|(time, _)| *time <= event.last_timestamp) {
+                        tracked.warning = Some((event.last_timestamp.clone(), warning));
+                    }
+                })
+            }
+            News::Event(Change::Deleted(_)) => None,
+        }
+    }
+
+    fn update(&mut self, job: &str, change: impl FnOnce(&mut Tracked)) -> Option<BackendReport> {
+        let runner = self.owner.claim(job)?;
+        let tracked = self.runners.entry(runner.clone()).or_default();
+        let before = tracked.phase();
+        change(tracked);
+        match tracked.observed(&runner) {
+            Some(now) => (before.as_ref() != Some(&now.phase)).then_some(BackendReport::Changed(now)),
+            None => {
+                self.runners.remove(&runner);
+                before.map(|_| BackendReport::Gone(runner))
+            }
+        }
+    }
+}
