@@ -9,22 +9,25 @@ const MIN_SECRET_LENGTH: usize = 4;
 
 /// `what` happened, followed on the same line by the last lines of `log` with `secrets` masked.
 pub fn explain<'a>(what: &str, log: &[u8], secrets: impl IntoIterator<Item = &'a str>) -> String {
-    // Line by line, since the log may begin in the middle of a secret. The longest go first, as one
-    // may hold another.
-    let mut secrets: Vec<&str> = secrets.into_iter().flat_map(str::lines).map(str::trim).collect();
-    secrets.retain(|line| line.len() >= MIN_SECRET_LENGTH);
-    secrets.sort_by_key(|line| std::cmp::Reverse(line.len()));
-
     let text = String::from_utf8_lossy(log);
     let whole_lines = text.lines().skip((log.len() >= TAIL_BYTES).into());
     let lines: Vec<&str> = whole_lines.map(str::trim).filter(|line| !line.is_empty()).collect();
     let last = lines[lines.len().saturating_sub(MAX_LINES)..].join(" | ");
-    let masked = secrets.iter().fold(last, |text, secret| text.replace(secret, "***"));
-    let printable: Vec<char> = masked.chars().filter(|character| !character.is_control()).collect();
+    let printable: Vec<char> =
+        mask(last, secrets).chars().filter(|character| !character.is_control()).collect();
     match &printable[printable.len().saturating_sub(MAX_CHARACTERS)..] {
         [] => what.into(),
         words => format!("{what}: {}", String::from_iter(words)),
     }
+}
+
+pub fn mask<'a>(text: String, secrets: impl IntoIterator<Item = &'a str>) -> String {
+    // Line by line, since a log may begin in the middle of a secret. The longest go first, as one
+    // may hold another.
+    let mut secrets: Vec<&str> = secrets.into_iter().flat_map(str::lines).map(str::trim).collect();
+    secrets.retain(|line| line.len() >= MIN_SECRET_LENGTH);
+    secrets.sort_by_key(|line| std::cmp::Reverse(line.len()));
+    secrets.iter().fold(text, |text, secret| text.replace(secret, "***"))
 }
 
 #[cfg(test)]

@@ -3,14 +3,15 @@
 
 mod blueprints;
 mod changes;
+pub mod docker;
 pub mod kubernetes;
 mod last_words;
 pub mod nomad;
 pub mod process;
 
-use std::{convert::Infallible, sync::Arc};
+use std::{collections::BTreeSet, convert::Infallible, sync::Arc};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use async_trait::async_trait;
 pub use blueprints::Blueprints;
 use secrecy::ExposeSecret;
@@ -133,6 +134,17 @@ fn files_of<'a>(
     }))
 }
 
+/// Refuses a jobspec whose containers are not exactly the workload's.
+fn expect_containers<'a>(written: impl Iterator<Item = &'a String>, workload: &Workload) -> Result<()> {
+    let written: BTreeSet<&String> = written.collect();
+    let wanted: BTreeSet<&String> = workload.containers().map(|container| &container.name).collect();
+    match (wanted.difference(&written).next(), written.difference(&wanted).next()) {
+        (Some(name), _) => bail!("the jobspec has nothing named `{name}`"),
+        (_, Some(name)) => bail!("`{name}` would never run: add it to the pool's `init` or `sidecars`"),
+        _ => Ok(()),
+    }
+}
+
 /// Reads a jobspec in which, as in YAML 1.2, `no` is text.
 fn parse_yaml<T: DeserializeOwned>(jobspec: &str) -> Result<T> {
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
@@ -177,8 +189,8 @@ pub fn dialect(kind: BackendKind, config: &Config) -> Arc<dyn Dialect> {
     match kind {
         BackendKind::Nomad => Arc::new(nomad::NomadDialect::new(&config.nomad)),
         BackendKind::Kubernetes => Arc::new(kubernetes::KubernetesDialect::new(config)),
+        BackendKind::Docker => Arc::new(docker::DockerDialect::new(config.docker.as_ref())),
         BackendKind::Process => Arc::new(process::ProcessDialect),
-        other => unreachable!("the config has no [{other}] table"),
     }
 }
 
@@ -190,7 +202,7 @@ pub async fn connect(kind: BackendKind, config: &Config, secrets: &Secrets) -> R
             let client = kubernetes::client(config, secrets).await?;
             Arc::new(kubernetes::Kubernetes::new(&client, config))
         }
+        BackendKind::Docker => Arc::new(docker::Docker::new(config)?),
         BackendKind::Process => Arc::new(process::Processes::new(config)?),
-        other => unreachable!("the config has no [{other}] table"),
     })
 }

@@ -1,5 +1,7 @@
 //! TOML in, a checked [`Config`] out.
 
+mod dind;
+mod docker;
 mod environment;
 mod github;
 mod kubernetes;
@@ -17,6 +19,7 @@ use std::{
     sync::Arc,
 };
 
+pub use docker::{Docker, DockerHost};
 pub use environment::Environment;
 pub use github::{GitHub, Scope, Site};
 pub use kubernetes::Kubernetes;
@@ -40,6 +43,7 @@ pub struct Config {
     /// There even without its table, since any backend can take secrets from Nomad Variables.
     pub nomad: Nomad,
     pub kubernetes: Option<Kubernetes>,
+    pub docker: Option<Docker>,
     pub process: Option<Process>,
     pub pools: Pools,
     /// What relative paths are relative to.
@@ -66,6 +70,8 @@ impl Config {
         let nomad = Nomad::read(backend(BackendKind::Nomad)?, &environment)?;
         let kubernetes = backend(BackendKind::Kubernetes)?;
         let kubernetes = kubernetes.map(|table| Kubernetes::read(table, &environment)).transpose()?;
+        let docker =
+            backend(BackendKind::Docker)?.map(|table| Docker::read(table, &environment)).transpose()?;
         let process = backend(BackendKind::Process)?.map(Process::read).transpose()?;
         let namespace = match &kubernetes {
             _ if backends.contains(&BackendKind::Nomad) => &nomad.namespace,
@@ -103,6 +109,7 @@ impl Config {
             backends,
             nomad,
             kubernetes,
+            docker,
             process,
             pools,
             directory: source.directory().into(),
@@ -112,12 +119,14 @@ impl Config {
 
     /// Where the dispatcher's own credentials are.
     pub fn credentials(&self) -> impl Iterator<Item = SecretSource> {
+        let docker_key =
+            self.docker.iter().filter_map(|docker| std::path::absolute(docker.client_key()?).ok());
         let nomad_key =
             self.nomad.client_identity.iter().filter_map(|(_, key)| std::path::absolute(key).ok());
         [self.github.token.clone()]
             .into_iter()
             .chain(self.nomad.token.clone())
-            .chain(nomad_key.map(SecretSource::File))
+            .chain(nomad_key.chain(docker_key).map(SecretSource::File))
     }
 }
 

@@ -6,7 +6,7 @@ use handlebars::Handlebars;
 use serde::Deserialize;
 use serde_json::{Map, json};
 
-use super::{Error, source, table::Table};
+use super::{Error, dind, source, table::Table};
 use crate::model::{
     BackendKind, Container, JIT_CONFIG_VARIABLE, MountSource, OwnJobspec, Shape, ShapeName, Value, Workload,
     is_env_name, short_hash,
@@ -29,10 +29,12 @@ struct Keys {
     jobspec: Option<PathBuf>,
     #[serde(default)]
     vars: Map<String, serde_json::Value>,
+    #[serde(default)]
+    docker: dind::Switch,
 }
 
 pub(super) fn read(name: ShapeName, mut table: Table, backends: &[BackendKind]) -> Result<Shape, Error> {
-    let Keys { backend, jobspec, vars } = table.fields()?;
+    let Keys { backend, jobspec, vars, mut docker } = table.fields()?;
     let mut workload = Workload { main: table.fields()?, placement: table.fields()?, ..table.fields()? };
     table.finish()?;
 
@@ -49,13 +51,15 @@ pub(super) fn read(name: ShapeName, mut table: Table, backends: &[BackendKind]) 
             .with_fix("a pool is named by its table's head"));
     }
     workload.main.name = Container::MAIN.into();
-    for image in workload.containers_mut().filter_map(|container| container.image.as_mut()) {
+    let containers = workload.containers_mut().chain(&mut docker.0);
+    for image in containers.filter_map(|container| container.image.as_mut()) {
         *image = render_image(image, &vars).map_err(|problem| {
             let error = table.error("image", format!("`image` of {name}: {problem}"));
             error.with_fix("set it in the pool's `vars`, or give the group of choices that sets it a default")
         })?;
     }
     add_defaults(&mut workload, backend);
+    docker.expand(&mut workload, backend).map_err(|problem| table.error("docker", problem))?;
     check(&workload, backend, &table)?;
 
     let revision =

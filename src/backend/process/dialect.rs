@@ -5,12 +5,12 @@ use std::{
     path::PathBuf,
 };
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    backend::{Dialect, Unsupported, parse_yaml},
+    backend::{Dialect, Unsupported, expect_containers, parse_yaml},
     jobspec::{Format, Template},
     model::{Container, Workload},
 };
@@ -40,13 +40,9 @@ pub struct ProcessSpec {
 impl Spec {
     pub fn parse(jobspec: &str, workload: &Workload) -> Result<Self> {
         let spec: Self = parse_yaml(jobspec)?;
-        for Container { name, .. } in workload.containers() {
-            let has_command = spec.processes.get(name).is_some_and(|process| !process.command.is_empty());
-            ensure!(has_command, "`processes` has no `{name}` with a `command`");
-        }
-        if let Some(name) = spec.processes.keys().find(|name| workload.containers().all(|c| c.name != **name))
-        {
-            bail!("`{name}` would never run: add it to the pool's `init` or `sidecars`");
+        expect_containers(spec.processes.keys(), workload)?;
+        for (name, process) in &spec.processes {
+            ensure!(!process.command.is_empty(), "the `command` of `{name}` is empty");
         }
         Ok(spec)
     }
