@@ -3,9 +3,13 @@
 //! `docs/architecture.md` is the map of these modules.
 
 pub mod backend;
+pub mod cli;
 pub mod config;
+pub mod daemon;
+pub mod github;
 pub mod jobspec;
 pub mod model;
 pub mod nomad;
+pub mod plan;
 pub mod secrets;
 pub mod sim;

@@ -1,6 +1,6 @@
-use std::process::ExitCode;
+use gha_dispatcher::{backend::process, cli};
 
-fn main() -> ExitCode {
+fn main() -> std::process::ExitCode {
     // The process backend runs this program once more for each runner.
-    gha_dispatcher::backend::process::supervise_if_asked().unwrap_or(ExitCode::SUCCESS)
+    process::supervise_if_asked().unwrap_or_else(cli::main)
 }

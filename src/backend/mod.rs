@@ -21,8 +21,8 @@ use crate::{
     config::Config,
     jobspec::Template,
     model::{
-        BackendKind, BackendReport, Container, Delivery, EnvFrom, Metadata, Mount, MountSource, RunnerId,
-        Target, Value, Workload,
+        BackendKind, BackendReport, Container, Delivery, EnvFrom, Metadata, Mount, MountSource, Observed,
+        RunnerId, Target, Value, Workload,
     },
     secrets::Secrets,
 };
@@ -205,4 +205,19 @@ pub async fn connect(kind: BackendKind, config: &Config, secrets: &Secrets) -> R
         BackendKind::Docker => Arc::new(docker::Docker::new(config)?),
         BackendKind::Process => Arc::new(process::Processes::new(config)?),
     })
+}
+
+/// One listing of our workloads.
+pub async fn list(backend: &dyn Backend) -> Result<Vec<Observed>> {
+    let (sender, mut listings) = tokio::sync::mpsc::unbounded_channel();
+    let report = |report| {
+        if let BackendReport::Listing { all, .. } = report {
+            let _ = sender.send(all);
+        }
+    };
+    tokio::select! {
+        Some(all) = listings.recv() => Ok(all),
+        // A watch can fail just after it has listed.
+        Err(error) = backend.watch(&report) => listings.try_recv().map_err(|_| error),
+    }
 }

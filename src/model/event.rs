@@ -1,9 +1,12 @@
 //! What GitHub and the backends report. Each report states how things are, never a +1 or -1, so
 //! one that is lost or repeated does no lasting harm.
 
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::{Job, JobId, Metadata, Registration, RunnerId};
+use super::{Job, JobId, Metadata, Registration, RunId, RunnerId};
 
 /// News from GitHub, whichever source it came by.
 #[derive(Clone, Debug)]
@@ -59,4 +62,32 @@ pub enum Phase {
         reason: String,
         exit_code: Option<i64>,
     },
+}
+
+/// What the planner is waiting to hear from GitHub, so that requests go where they matter.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Wants {
+    /// A reading of the queued jobs that begins after this instant.
+    pub jobs_after: Option<Instant>,
+    /// Frequent listings of the registrations, some of which are about to change.
+    pub registrations: bool,
+    /// Runs in which a job has just ended, and when. The next stage is likely to follow.
+    pub runs: BTreeMap<RunId, Instant>,
+}
+
+/// How many more runners GitHub's limits let us register right now.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Allowance {
+    pub registrations: usize,
+    /// Until when GitHub has told us to be silent, if it has.
+    pub refused_until: Option<Timestamp>,
+}
+
+/// GitHub's answer when asked to remove a registration.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Removal {
+    Removed,
+    /// GitHub has removed it itself, as it does after the runner's job.
+    WasGone,
+    Busy,
 }

@@ -157,6 +157,8 @@ impl Pool {
 pub struct NoFit {
     pub nearest: Arc<str>,
     pub misfit: Misfit,
+    /// Whether that pool offers none of the job's labels, as for a job on GitHub's own runners.
+    pub is_foreign: bool,
 }
 
 /// All pools, by name. There is at least one.
@@ -193,6 +195,10 @@ impl Pools {
             Err(misfits) => (misfits.len(), 0),
         });
         let (pool, outcome) = best.expect("there is at least one pool");
-        outcome.map_err(|mut misfits| NoFit { nearest: pool.name.clone(), misfit: misfits.swap_remove(0) })
+        outcome.map_err(|mut misfits| {
+            let not_offered = misfits.iter().filter(|misfit| matches!(misfit, Misfit::NotOffered(_)));
+            let is_foreign = not_offered.count() == asked.len();
+            NoFit { nearest: pool.name.clone(), misfit: misfits.swap_remove(0), is_foreign }
+        })
     }
 }

@@ -1,0 +1,66 @@
+//! `check`: is the config sound, and what does it offer?
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::{Common, say};
+use crate::model::Pool;
+
+#[derive(clap::Args)]
+pub struct Check {
+    /// Report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Check {
+    pub fn run(self, common: &Common) -> Result<()> {
+        let config = common.load()?.config;
+        let (url, prefix) = (&config.github.site.url, config.owner.prefix());
+        if self.json {
+            let pools: Vec<Value> = config.pools.iter().map(describe).collect();
+            say(format!(
+                "{:#}",
+                json!({ "name": config.name, "url": url, "runner_prefix": prefix, "pools": pools })
+            ));
+            return Ok(());
+        }
+        say(format!(
+            "{} is valid: `{}` serves {url} with runners named {prefix}*",
+            common.path().display(),
+            config.name
+        ));
+        for pool in config.pools.iter() {
+            let shapes = pool.shapes.len();
+            let plural = if shapes == 1 { "" } else { "s" };
+            say(format!("\npool {}: up to {} runners, {shapes} shape{plural}", pool.name, pool.max));
+            let mut rows = vec![("labels", join(&pool.labels)), ("require", join(&pool.require))];
+            rows.extend(pool.choices.iter().map(|group| (group.name.as_str(), join(&group.labels))));
+            for (name, labels) in rows.into_iter().filter(|(_, labels)| !labels.is_empty()) {
+                say(format!("  {name:<10} {labels}"));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn describe(pool: &Pool) -> Value {
+    let shapes = pool.shapes.values().map(|shape| {
+        json!({ "picks": shape.name.picks, "backend": shape.backend, "image": shape.workload.main.image })
+    });
+    json!({
+        "name": pool.name,
+        "max": pool.max,
+        "labels": texts(&pool.labels),
+        "require": texts(&pool.require),
+        "shapes": shapes.collect::<Vec<_>>(),
+    })
+}
+
+fn texts(labels: &[impl ToString]) -> Vec<String> {
+    labels.iter().map(ToString::to_string).collect()
+}
+
+fn join(labels: &[impl ToString]) -> String {
+    texts(labels).join(", ")
+}

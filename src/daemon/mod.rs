@@ -1,0 +1,142 @@
+//! The loop: observe, plan, apply.
+//!
+//! One task owns the snapshot. Watches and calls run beside it and only send it news, so a slow
+//! call never holds up a plan.
+
+mod calls;
+mod journal;
+mod setup;
+mod watches;
+
+use std::{sync::Arc, time::Duration};
+
+use calls::Calls;
+use journal::Journal;
+pub use setup::{Services, Setup};
+use tokio::{
+    sync::{mpsc, watch},
+    task::JoinSet,
+    time::{Instant, sleep, timeout},
+};
+
+use crate::{
+    model::{BackendKind, BackendReport, GitHubReport, RunnerId, Wants},
+    plan::{Action, Outcome, Snapshot, plan},
+};
+
+/// Deadlines pass without any news, so the loop also plans this often.
+const TICK: Duration = Duration::from_millis(250);
+/// Under the 30 s that Kubernetes, and our Nomad job, allow between SIGTERM and SIGKILL.
+const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(25);
+
+enum News {
+    GitHub(GitHubReport),
+    Backend(BackendKind, BackendReport),
+    BackendAway(BackendKind, Arc<str>),
+    Outcome(RunnerId, Outcome),
+}
+
+type Sender = mpsc::UnboundedSender<News>;
+
+pub struct Daemon {
+    calls: Calls,
+    snapshot: Snapshot,
+    journal: Journal,
+    wants: watch::Sender<Wants>,
+    news: (Sender, mpsc::UnboundedReceiver<News>),
+    /// Watches and calls. Dropping the daemon ends them all, as a crash would.
+    tasks: JoinSet<()>,
+}
+
+impl Daemon {
+    pub fn new(setup: Setup, services: Services) -> Self {
+        Self {
+            calls: Calls { setup: Arc::new(setup), services: Arc::new(services) },
+            snapshot: Snapshot::new(Instant::now()),
+            journal: Journal::default(),
+            wants: watch::Sender::default(),
+            news: mpsc::unbounded_channel(),
+            tasks: JoinSet::new(),
+        }
+    }
+
+    /// Runs until `shutdown`, and then finishes the launches under way. Runners are left alone.
+    pub async fn run(mut self, shutdown: impl Future<Output = ()>) {
+        let services = &self.calls.services;
+        self.tasks.spawn(watches::github(
+            services.github.clone(),
+            self.wants.subscribe(),
+            self.news.0.clone(),
+        ));
+        for (kind, backend) in &services.backends {
+            self.tasks.spawn(watches::backend(*kind, backend.clone(), self.news.0.clone()));
+        }
+
+        tokio::pin!(shutdown);
+        loop {
+            self.act();
+            tokio::select! {
+                () = &mut shutdown => break,
+                () = self.listen() => {}
+                () = sleep(TICK), if !self.snapshot.is_empty() => {}
+            }
+        }
+        let launches_end = async {
+            while self.snapshot.is_launching() {
+                self.listen().await;
+            }
+        };
+        if timeout(SHUTDOWN_PATIENCE, launches_end).await.is_err() {
+            tracing::warn!("some launches did not finish; the next start cleans up after them");
+        }
+    }
+
+    /// Waits for news, and takes in all there is.
+    async fn listen(&mut self) {
+        let mut batch = Vec::new();
+        while batch.is_empty() {
+            tokio::select! {
+                _ = self.news.1.recv_many(&mut batch, usize::MAX) => {}
+                // A runner whose call has panicked would wait for ever. A restart recovers.
+                Some(ended) = self.tasks.join_next() => ended.expect("a watch or a call has panicked"),
+            }
+        }
+        let now = Instant::now();
+        for news in batch {
+            self.journal.hear(&news, &self.snapshot);
+            match news {
+                News::GitHub(report) => self.snapshot.hear_github(report, now),
+                News::Backend(kind, report) => self.snapshot.hear_backend(kind, report, now),
+                News::BackendAway(kind, trouble) => drop(self.snapshot.backends.insert(kind, Err(trouble))),
+                News::Outcome(runner, outcome) => self.snapshot.conclude(&runner, outcome, now),
+            }
+        }
+    }
+
+    /// Plans, and sets the plan in motion.
+    fn act(&mut self) {
+        let (setup, now) = (self.calls.setup.clone(), Instant::now());
+        self.snapshot.allowance = self.calls.services.github.allowance();
+        let plan = plan(&setup.config, &self.snapshot, now);
+        self.journal.record(&plan, &self.snapshot);
+        self.snapshot.commit(&plan, now);
+        self.wants.send_if_modified(|wants| std::mem::replace(wants, plan.wants) != *wants);
+
+        for (job, fit) in plan.launches {
+            let runner = setup.config.owner.new_runner();
+            tracing::info!(%runner, shape = %fit.shape.name, %job, "launching a runner");
+            self.snapshot.begin_launch(runner.clone(), &fit, now);
+            self.spawn(runner.clone(), self.calls.clone().launch(runner, fit));
+        }
+        for (runner, action) in plan.actions {
+            if let Action::Call(step) = action {
+                self.spawn(runner.clone(), self.calls.clone().clean_up(runner, step));
+            }
+        }
+    }
+
+    fn spawn(&mut self, runner: RunnerId, call: impl Future<Output = Outcome> + Send + 'static) {
+        let news = self.news.0.clone();
+        self.tasks.spawn(async move { drop(news.send(News::Outcome(runner, call.await))) });
+    }
+}

@@ -1,0 +1,201 @@
+//! Our share of GitHub's rate limits.
+//!
+//! GitHub allows 900 points a minute, of which a read costs 1 and a write 5, and an hourly quota
+//! that a 304 does not draw on. The token's other users draw on both too.
+
+use std::{collections::VecDeque, time::Duration};
+
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+use crate::model::Allowance;
+
+const MINUTE: Duration = Duration::from_secs(60);
+const HOUR: Duration = Duration::from_secs(3600);
+
+/// A burst of 50, and then one read in 245 ms: under 300 in any minute, a third of the points.
+const READ_BURST: u32 = 50;
+const READ_SPACING: Duration = Duration::from_millis(245);
+/// Reads may take half the hourly quota: this much of that half at once, and the rest as the hour passes.
+const QUOTA_UP_FRONT: f64 = 0.2;
+/// For each endpoint. The points would allow 180.
+const WRITES_A_MINUTE: usize = 170;
+
+/// How long we stay slower after GitHub has said that we are too fast, and by how much at most.
+const CHASTENED_FOR: Duration = Duration::from_secs(600);
+const MAX_SLOWDOWN: u32 = 8;
+
+pub struct Budget {
+    /// When the reads so far would be over if they had been evenly spaced.
+    reads_due: Instant,
+    quota: Option<Quota>,
+    /// When each write of the last minute was answered, or for a removal, sent.
+    registrations: VecDeque<Instant>,
+    removals: VecDeque<Instant>,
+    silence: Option<(Instant, Timestamp)>,
+    slowdown: (u32, Instant),
+}
+
+/// The current window of the hourly quota. Enterprise Server may have none.
+struct Quota {
+    limit: u32,
+    resets: Instant,
+    /// By our reads, those under way included.
+    spent: u32,
+}
+
+impl Budget {
+    pub fn new(now: Instant) -> Self {
+        let (registrations, removals) = Default::default();
+        Self { reads_due: now, quota: None, registrations, removals, silence: None, slowdown: (1, now) }
+    }
+
+    /// When a read may be sent and still leave `reserve` reads for more pressing ones.
+    pub fn next_read(&self, reserve: u32, now: Instant) -> Instant {
+        let burst = self.spacing(now) * (READ_BURST - 1).saturating_sub(reserve);
+        let by_minute = now + self.reads_due.saturating_duration_since(now).saturating_sub(burst);
+        let by_hour = self.quota.as_ref().map_or(now, |quota| quota.affords(reserve, now));
+        by_minute.max(by_hour).max(self.silent_until(now).unwrap_or(now))
+    }
+
+    /// Books a read, and returns when it may be sent.
+    pub fn book_read(&mut self, now: Instant) -> Instant {
+        let turn = self.next_read(0, now);
+        self.reads_due = self.reads_due.max(turn) + self.spacing(now);
+        self.quota.iter_mut().for_each(|quota| quota.spent += 1);
+        turn
+    }
+
+    /// A booked read turned out not to draw on the quota.
+    pub fn refund_read(&mut self) {
+        self.quota.iter_mut().for_each(|quota| quota.spent = quota.spent.saturating_sub(1));
+    }
+
+    pub fn note_quota(&mut self, limit: u32, resets: Instant, now: Instant) {
+        // The reset time is in whole seconds, so within one window it seems to wobble.
+        let same_window =
+            self.quota.as_ref().filter(|quota| now < quota.resets && resets < quota.resets + MINUTE);
+        self.quota = Some(Quota { limit, resets, spent: same_window.map_or(0, |quota| quota.spent) });
+    }
+
+    pub fn allowance(&mut self, now: Instant) -> Allowance {
+        let refused_until = self.silence.filter(|(until, _)| now < *until).map(|(_, clock)| clock);
+        let left = self.writes_a_minute(now).saturating_sub(last_minute(&mut self.registrations, now));
+        Allowance { registrations: if refused_until.is_some() { 0 } else { left }, refused_until }
+    }
+
+    /// Counting from the answer is on the safe side, however long the request took to arrive.
+    pub fn note_registration(&mut self, now: Instant) {
+        self.registrations.push_back(now);
+    }
+
+    /// Books a removal if one may be sent now, or else says when to ask again.
+    pub fn book_removal(&mut self, now: Instant) -> Result<(), Instant> {
+        if last_minute(&mut self.removals, now) >= self.writes_a_minute(now) {
+            return Err(self.removals.front().map_or(now, |oldest| *oldest + MINUTE));
+        }
+        self.removals.push_back(now);
+        Ok(())
+    }
+
+    pub fn silent_until(&self, now: Instant) -> Option<Instant> {
+        self.silence.map(|(until, _)| until).filter(|until| now < *until)
+    }
+
+    /// Sends nothing for `pause`. `clock` is the time of day now, to tell people when it ends.
+    pub fn fall_silent(&mut self, pause: Duration, clock: Timestamp, now: Instant) {
+        let pause = pause.min(HOUR + MINUTE);
+        self.silence = self.silence.max(Some((now + pause, clock.checked_add(pause).unwrap_or(clock))));
+    }
+
+    /// GitHub says that we are too fast. Returns the pause that its docs ask for when it names none.
+    pub fn slow_down(&mut self, now: Instant) -> Duration {
+        // Requests that were in flight together are refused together, and count once.
+        if self.silent_until(now).is_none() {
+            self.slowdown = ((self.slowdown(now) * 2).min(MAX_SLOWDOWN), now + CHASTENED_FOR);
+        }
+        MINUTE * (self.slowdown(now) / 2).max(1)
+    }
+
+    fn slowdown(&self, now: Instant) -> u32 {
+        if now < self.slowdown.1 { self.slowdown.0 } else { 1 }
+    }
+
+    fn spacing(&self, now: Instant) -> Duration {
+        READ_SPACING * self.slowdown(now)
+    }
+
+    fn writes_a_minute(&self, now: Instant) -> usize {
+        WRITES_A_MINUTE / self.slowdown(now) as usize
+    }
+}
+
+impl Quota {
+    /// When our share will have grown to cover one more read, and `reserve` after it.
+    fn affords(&self, reserve: u32, now: Instant) -> Instant {
+        let share = f64::from(self.limit / 2).max(1.0);
+        let reserve = f64::from(reserve).min(share * QUOTA_UP_FRONT / 2.0);
+        let wanted = (f64::from(self.spent) + 1.0 + reserve) / share;
+        let hour_needed = ((wanted - QUOTA_UP_FRONT) / (1.0 - QUOTA_UP_FRONT)).min(1.0);
+        if hour_needed <= 0.0 {
+            return now;
+        }
+        now + self.resets.saturating_duration_since(now).saturating_sub(HOUR.mul_f64(1.0 - hour_needed))
+    }
+}
+
+fn last_minute(instants: &mut VecDeque<Instant>, now: Instant) -> usize {
+    instants.drain(..instants.partition_point(|instant| *instant + MINUTE <= now));
+    instants.len()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// When each read goes out, for a reader that never has enough.
+    fn greedy_reads(budget: &mut Budget, start: Instant, within: Duration) -> Vec<Instant> {
+        let turns = std::iter::successors(Some(start), |now| Some(budget.book_read(*now)));
+        turns.skip(1).take_while(|turn| *turn < start + within).collect()
+    }
+
+    #[test]
+    fn reads_take_under_a_third_of_any_minute() {
+        let start = Instant::now();
+        let reads = greedy_reads(&mut Budget::new(start), start, 5 * MINUTE);
+        assert!(reads.windows(301).all(|reads| reads[300] - reads[0] > MINUTE));
+        assert!(reads.len() > 5 * 240);
+    }
+
+    #[test]
+    fn reads_take_half_the_quota_and_last_the_whole_hour() {
+        let start = Instant::now();
+        let mut budget = Budget::new(start);
+        budget.note_quota(5000, start + HOUR, start);
+        let reads = greedy_reads(&mut budget, start, HOUR);
+        assert!((2490..=2500).contains(&reads.len()), "{}", reads.len());
+        assert!(reads.windows(2).all(|pair| pair[1] - pair[0] < Duration::from_secs(2)));
+    }
+
+    #[test]
+    fn registrations_return_a_minute_after_they_are_spent() {
+        let start = Instant::now();
+        let mut budget = Budget::new(start);
+        assert_eq!(budget.allowance(start).registrations, 170);
+        (0..170).for_each(|_| budget.note_registration(start));
+        assert_eq!(budget.allowance(start + MINUTE - Duration::from_secs(1)).registrations, 0);
+        assert_eq!(budget.allowance(start + MINUTE).registrations, 170);
+    }
+
+    #[test]
+    fn a_refusal_means_silence_and_then_a_slower_pace() {
+        let start = Instant::now();
+        let mut budget = Budget::new(start);
+        let pause = budget.slow_down(start);
+        budget.fall_silent(pause, Timestamp::UNIX_EPOCH, start);
+        assert_eq!(budget.slow_down(start), MINUTE);
+        assert_eq!((budget.next_read(0, start), budget.allowance(start).registrations), (start + MINUTE, 0));
+        assert_eq!(budget.allowance(start + MINUTE).registrations, 85);
+        assert_eq!(budget.allowance(start + CHASTENED_FOR).registrations, 170);
+    }
+}

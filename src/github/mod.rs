@@ -1,0 +1,51 @@
+//! Everything that talks to GitHub. The daemon sees only a [`Source`].
+
+mod auth;
+mod budget;
+mod client;
+mod pages;
+mod poll;
+mod rest;
+mod wire;
+
+use std::{convert::Infallible, sync::Arc};
+
+use async_trait::async_trait;
+pub use client::Error;
+use secrecy::SecretString;
+use tokio::sync::watch;
+
+use crate::{
+    config::Config,
+    model::{Allowance, Fit, GitHubReport, RegistrationId, Removal, RunnerId, Wants},
+    secrets::Secrets,
+};
+
+/// Where a watch sends what it sees.
+pub type Reporter<'a> = &'a (dyn Fn(GitHubReport) + Send + Sync);
+
+/// A new registration, and the single-use credential with which a runner takes it up.
+pub struct Credential {
+    pub registration: RegistrationId,
+    pub jit_config: SecretString,
+}
+
+/// One way to learn of jobs and to register runners for them.
+#[async_trait]
+pub trait Source: Send + Sync {
+    /// Reports jobs and registrations for as long as it is polled. It outlasts any fault.
+    async fn watch(&self, report: Reporter<'_>, wants: watch::Receiver<Wants>) -> Infallible;
+
+    /// Not counting calls of [`register`](Self::register) that have yet to return.
+    fn allowance(&self) -> Allowance;
+
+    /// Never repeated: the credential in a reply that was lost cannot be had again.
+    async fn register(&self, runner: &RunnerId, fit: &Fit) -> Result<Credential, Error>;
+
+    async fn deregister(&self, registration: RegistrationId) -> Result<Removal, Error>;
+}
+
+/// Fails on what waiting will not mend, such as a wrong token. A GitHub that is away is no error.
+pub async fn connect(config: &Config, secrets: &Secrets) -> anyhow::Result<Arc<dyn Source>> {
+    Ok(Arc::new(rest::Rest::connect(config, secrets).await?))
+}

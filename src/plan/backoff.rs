@@ -1,0 +1,42 @@
+//! Slows the launches of a shape whose runners keep failing.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::Instant;
+
+const TOLERATED_FAILURES: u32 = 3;
+const FIRST_DELAY: Duration = Duration::from_secs(1);
+const LONGEST_DELAY: Duration = Duration::from_secs(60);
+
+/// A shape's failures in a row. One success removes the record.
+#[derive(Clone, Debug)]
+pub struct Streak {
+    failures: u32,
+    pub last_cause: Arc<str>,
+    pub backoff: Option<BackOff>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct BackOff {
+    /// Runners launched from then on are probes.
+    pub since: Instant,
+    pub delay: Duration,
+}
+
+impl Streak {
+    pub fn new() -> Self {
+        Self { failures: 0, last_cause: "".into(), backoff: None }
+    }
+
+    pub fn add_failure(&mut self, cause: Arc<str>, launched: Instant, now: Instant) {
+        self.failures = self.failures.saturating_add(1);
+        self.last_cause = cause;
+        let delay = match self.backoff {
+            None if self.failures >= TOLERATED_FAILURES => FIRST_DELAY,
+            // Only a probe lengthens the delay: a burst of runners that fail together is one fault.
+            Some(BackOff { since, delay }) if launched > since => (delay * 2).min(LONGEST_DELAY),
+            _ => return,
+        };
+        self.backoff = Some(BackOff { since: now, delay });
+    }
+}

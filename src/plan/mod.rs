@@ -1,0 +1,64 @@
+//! Decides what to do. Nothing here does I/O or reads a clock.
+//!
+//! GitHub cannot tie a runner to a job: any idle runner takes any job whose labels it has. So each
+//! plan matches queued jobs to runners afresh, launches for the jobs that are left over, and
+//! retires the runners that are.
+
+mod backoff;
+mod demand;
+mod matching;
+mod reason;
+mod retire;
+mod runner;
+mod snapshot;
+
+pub use reason::{Progress, Reason};
+pub use runner::{Fate, Runner};
+pub use snapshot::{Launched, Outcome, Snapshot};
+use tokio::time::Instant;
+
+use crate::{
+    config::Config,
+    model::{BackendKind, Fit, JobId, RegistrationId, RunnerId, Wants},
+};
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// New runners, each with the job that prompted it. The runner may well take another.
+    pub launches: Vec<(JobId, Fit)>,
+    pub actions: Vec<(RunnerId, Action)>,
+    /// Why each queued job is still queued.
+    pub waits: Vec<(JobId, Reason)>,
+    /// The runners that no job needs.
+    pub spare: Vec<RunnerId>,
+    pub wants: Wants,
+}
+
+/// What is to be done about a runner that is going.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    /// Records that the runner is to go, and why.
+    Retire(Fate),
+    Call(Step),
+    /// Drops the record of a runner of which nothing is left.
+    Forget,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Step {
+    Deregister(RegistrationId),
+    /// Ends the workload and deletes its secrets, but keeps its logs.
+    Stop(BackendKind),
+    Remove(BackendKind),
+}
+
+/// Once [committed](Snapshot::commit), a plan asks for no further launch and repeats no action.
+pub fn plan(config: &Config, snapshot: &Snapshot, now: Instant) -> Plan {
+    let mut plan = Plan::default();
+    let crowded = demand::serve(config, snapshot, now, &mut plan);
+    retire::review(config, snapshot, now, crowded, &mut plan);
+    plan
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,117 @@
+//! Why a job is waiting.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+
+use crate::model::{BackendKind, NoFit, RunnerId, ShapeName};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reason {
+    /// GitHub keeps the job back itself.
+    Held,
+    NoFit(NoFit),
+    /// The repository is public, and the pool has not said that this is fine.
+    Exposed {
+        pool: Arc<str>,
+        to: &'static str,
+    },
+    /// The dispatcher has not read GitHub yet.
+    FirstSweep,
+    BackendAway {
+        backend: BackendKind,
+        trouble: Option<Arc<str>>,
+    },
+    PoolFull {
+        pool: Arc<str>,
+        max: usize,
+    },
+    BackOff {
+        shape: ShapeName,
+        delay: Duration,
+        failure: Arc<str>,
+    },
+    RateLimit {
+        refused_until: Option<Timestamp>,
+    },
+    /// This plan launches a runner for it.
+    Launching,
+    /// A runner that fits is on its way.
+    Runner(RunnerId, Progress),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Progress {
+    Launching,
+    /// Waiting for room, for the backend's own reason.
+    Pending(Option<String>),
+    Starting(Option<String>),
+    Booting,
+    Idle,
+    /// It has probably taken the job, and GitHub has yet to say so.
+    Unconfirmed,
+}
+
+impl Reason {
+    /// Whether the wait is more than a runner's ordinary start, or GitHub's own affair.
+    pub fn is_obstacle(&self) -> bool {
+        match self {
+            Self::Held | Self::FirstSweep | Self::Launching => false,
+            Self::BackendAway { trouble, .. } => trouble.is_some(),
+            Self::Runner(_, progress) => matches!(progress, Progress::Pending(Some(_))),
+            _ => true,
+        }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Held => f.write_str("GitHub holds it for an approval or a concurrency group"),
+            Self::NoFit(no_fit) => no_fit.fmt(f),
+            Self::Exposed { pool, to } => {
+                write!(
+                    f,
+                    "the repository is public, and pool `{pool}` gives jobs {to} without `public = true`"
+                )
+            }
+            Self::FirstSweep => f.write_str("the dispatcher is still reading GitHub for the first time"),
+            Self::BackendAway { backend, trouble: None } => {
+                write!(f, "the {backend} backend has not answered yet")
+            }
+            Self::BackendAway { backend, trouble: Some(trouble) } => {
+                write!(f, "the {backend} backend is away: {trouble}")
+            }
+            Self::PoolFull { pool, max } => write!(f, "pool `{pool}` is at its `max` of {max}"),
+            Self::BackOff { shape, delay, failure } => {
+                write!(
+                    f,
+                    "runners of {shape} keep failing, so one is tried at a time, after {delay:?}: {failure}"
+                )
+            }
+            Self::RateLimit { refused_until: Some(until) } => {
+                write!(f, "GitHub's rate limit holds until {until:.0}")
+            }
+            Self::RateLimit { refused_until: None } => {
+                f.write_str("GitHub's limit of registrations a minute is used up")
+            }
+            Self::Launching => f.write_str("a runner is being launched"),
+            Self::Runner(runner, progress) => write!(f, "runner {runner} {progress}"),
+        }
+    }
+}
+
+impl fmt::Display for Progress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (state, detail) = match self {
+            Self::Launching => ("is being launched", &None),
+            Self::Pending(reason) => ("is waiting for room", reason),
+            Self::Starting(detail) => ("is starting", detail),
+            Self::Booting => ("is booting", &None),
+            Self::Idle => ("is online, and GitHub has yet to hand it the job", &None),
+            Self::Unconfirmed => ("may have taken it, and GitHub has yet to say", &None),
+        };
+        f.write_str(state)?;
+        detail.iter().try_for_each(|detail| write!(f, ": {detail}"))
+    }
+}

@@ -1,0 +1,307 @@
+//! The state that plans are made from, and how reports and outcomes change it.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use super::{
+    Action, Fate, Plan,
+    backoff::Streak,
+    runner::{Call, Registration, Runner, Since, Work, Workload},
+};
+use crate::model::{
+    self, Allowance, BackendKind, BackendReport, Fit, GitHubReport, Job, JobId, JobStatus, Observed, Phase,
+    Presence, RegistrationId, Removal, RunnerId, ShapeName,
+};
+
+const RETRY_AFTER: Duration = Duration::from_secs(2);
+/// GitHub's listing can call a runner idle that it will not remove, so asking again has to wait.
+const RETRY_BUSY_AFTER: Duration = Duration::from_secs(15);
+/// The exit code of a runner whose version GitHub refuses.
+const VERSION_REFUSED: i64 = 7;
+
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    pub started: Instant,
+    /// The jobs that are not over.
+    pub jobs: BTreeMap<JobId, Job>,
+    pub jobs_read: Option<Instant>,
+    pub runners: BTreeMap<RunnerId, Runner>,
+    /// The backends that have been listed, or have failed to be. Of the others nothing is known.
+    pub backends: BTreeMap<BackendKind, Result<(), Arc<str>>>,
+    pub streaks: HashMap<ShapeName, Streak>,
+    pub allowance: Allowance,
+}
+
+/// How a call for one runner went.
+#[derive(Clone, Debug)]
+pub enum Outcome {
+    Launched(Launched),
+    Deregistered(Removal),
+    Stopped,
+    Removed,
+    /// A clean-up call failed, and will be tried again.
+    Failed,
+}
+
+/// How far a launch came.
+#[derive(Clone, Debug, Default)]
+pub struct Launched {
+    /// Whether GitHub was asked. If so, there may be a registration even without an id.
+    pub asked_github: bool,
+    pub registration: Option<RegistrationId>,
+    /// Whether the backend was asked. If so, there may be a workload even after an error.
+    pub asked_backend: bool,
+    /// Absent if the launch went through.
+    pub fate: Option<Fate>,
+}
+
+impl Snapshot {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            started: now,
+            jobs: BTreeMap::new(),
+            jobs_read: None,
+            runners: BTreeMap::new(),
+            backends: BTreeMap::new(),
+            streaks: HashMap::new(),
+            allowance: Allowance { registrations: 0, refused_until: None },
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.jobs.is_empty() && self.runners.is_empty()
+    }
+
+    pub fn is_launching(&self) -> bool {
+        self.runners.values().any(|runner| runner.call == Call::Launch)
+    }
+
+    pub fn hear_github(&mut self, report: GitHubReport, now: Instant) {
+        match report {
+            GitHubReport::Jobs(jobs) => jobs.into_iter().for_each(|job| self.note_job(job, now)),
+            GitHubReport::JobsGone(ids) => {
+                for id in ids {
+                    if let Some(job) = self.jobs.get(&id) {
+                        self.note_job(Job { status: JobStatus::Completed, ..job.clone() }, now);
+                    }
+                }
+            }
+            GitHubReport::JobsReadUpTo(instant) => self.jobs_read = self.jobs_read.max(Some(instant)),
+            GitHubReport::Registrations { begun, all } => self.note_registrations(begun, all, now),
+        }
+    }
+
+    pub fn hear_backend(&mut self, backend: BackendKind, report: BackendReport, now: Instant) {
+        match report {
+            BackendReport::Listing { begun, all } => {
+                self.backends.insert(backend, Ok(()));
+                let listed: HashSet<&RunnerId> = all.iter().map(|observed| &observed.runner).collect();
+                for (id, runner) in &mut self.runners {
+                    let should_be_listed = runner.backend == Some(backend)
+                        && runner.call != Call::Launch
+                        && runner.takes_room()
+                        && runner.workload.since < begun;
+                    if should_be_listed && !listed.contains(id) {
+                        runner.workload.set(Workload::Unlisted, now);
+                    }
+                }
+                all.into_iter().for_each(|observed| self.note_workload(backend, observed, now));
+            }
+            BackendReport::Changed(observed) => self.note_workload(backend, observed, now),
+            BackendReport::Gone(runner) if self.runners.contains_key(&runner) => {
+                let phase = Phase::Ended { reason: "its workload was removed".into(), exit_code: None };
+                self.note_workload(backend, Observed { runner, metadata: None, phase }, now);
+            }
+            BackendReport::Gone(_) => {}
+        }
+    }
+
+    /// Records that `runner` is being launched.
+    pub fn begin_launch(&mut self, id: RunnerId, fit: &Fit, now: Instant) {
+        let (profile, backend) = (Some(fit.profile()), Some(fit.shape.backend));
+        self.runners
+            .insert(id, Runner { witnessed: true, profile, backend, call: Call::Launch, ..Runner::new(now) });
+    }
+
+    /// Records that the plan's actions are under way. Its launches need [`begin_launch`](Self::begin_launch).
+    pub fn commit(&mut self, plan: &Plan, now: Instant) {
+        let spare: HashSet<&RunnerId> = plan.spare.iter().collect();
+        for (id, runner) in &mut self.runners {
+            runner.spare = spare.contains(id).then(|| runner.spare.unwrap_or(now));
+        }
+        for (id, action) in &plan.actions {
+            match action {
+                Action::Retire(fate) => self.seal(id, fate.clone(), now),
+                Action::Forget => drop(self.runners.remove(id)),
+                Action::Call(_) => self.runner(id, now).call = Call::CleanUp,
+            }
+        }
+    }
+
+    pub fn conclude(&mut self, id: &RunnerId, outcome: Outcome, now: Instant) {
+        let runner = self.runner(id, now);
+        runner.call = Call::None;
+        match outcome {
+            Outcome::Launched(Launched { asked_github, registration, asked_backend, fate }) => {
+                if runner.registration.is == Registration::Unknown {
+                    let unanswered = if asked_github { Registration::Unknown } else { Registration::None };
+                    runner.registration =
+                        Since { is: registration.map_or(unanswered, Registration::Made), since: now };
+                }
+                if asked_backend && runner.workload.is == Workload::None {
+                    runner.workload.is = Workload::Submitted;
+                }
+                // A listing begun before now proves nothing by lacking it.
+                runner.workload.since = now;
+                fate.into_iter().for_each(|fate| self.seal(id, fate, now));
+            }
+            Outcome::Deregistered(Removal::Busy) => {
+                runner.call = Call::Resting(now + RETRY_BUSY_AFTER);
+                if let Some(registration) = runner.registration.is.id() {
+                    self.note_presence(id, Registration::Listed(registration, Presence::Busy), now);
+                }
+            }
+            Outcome::Deregistered(Removal::Removed) => runner.registration.set(Registration::Removed, now),
+            Outcome::Deregistered(Removal::WasGone) => runner.registration.set(Registration::None, now),
+            Outcome::Stopped => runner.workload.set(Workload::Stopped(last_words(runner)), now),
+            Outcome::Removed => runner.workload.set(Workload::None, now),
+            Outcome::Failed => runner.call = Call::Resting(now + RETRY_AFTER),
+        }
+    }
+
+    fn runner(&mut self, id: &RunnerId, now: Instant) -> &mut Runner {
+        self.runners.entry(id.clone()).or_insert_with(|| Runner::new(now))
+    }
+
+    fn seal(&mut self, id: &RunnerId, fate: Fate, now: Instant) {
+        let runner = self.runner(id, now);
+        runner.fate = Some(Since { is: fate.clone(), since: now });
+        if let (Fate::Failed(cause), Some(profile), born) = (fate, runner.profile.clone(), runner.born) {
+            self.streaks.entry(profile.shape).or_insert_with(Streak::new).add_failure(cause, born, now);
+        }
+    }
+
+    /// A runner has taken a job: it is reprieved, and its shape works.
+    fn note_success(&mut self, id: &RunnerId, now: Instant) {
+        let runner = self.runner(id, now);
+        if runner.takes_room() {
+            runner.fate = None;
+        }
+        if let Some(profile) = runner.profile.clone() {
+            self.streaks.remove(&profile.shape);
+        }
+    }
+
+    fn note_job(&mut self, job: Job, now: Instant) {
+        let earlier = self.jobs.remove(&job.id).and_then(|earlier| earlier.runner);
+        // GitHub takes a job back from a runner that does not begin it.
+        if let Some(runner) = earlier.filter(|earlier| Some(earlier) != job.runner.as_ref()) {
+            self.runner(&runner, now).work = Work::None;
+        }
+        let is_over = job.status == JobStatus::Completed;
+        if let Some(id) = job.runner.as_ref().filter(|id| !is_over || self.runners.contains_key(id)) {
+            let runner = self.runner(id, now);
+            let was = runner.work;
+            runner.work = match was {
+                Work::Done(..) if is_over => was,
+                _ if is_over => Work::Done(job.run, now),
+                _ => Work::Running(job.id, job.run),
+            };
+            if was == Work::None {
+                self.note_success(id, now);
+            }
+        }
+        if !is_over {
+            self.jobs.insert(job.id, job);
+        }
+    }
+
+    fn note_registrations(&mut self, begun: Instant, all: Vec<model::Registration>, now: Instant) {
+        let listed: HashSet<&RunnerId> = all.iter().map(|registration| &registration.runner).collect();
+        for (id, runner) in &mut self.runners {
+            if listed.contains(id) || runner.call == Call::Launch || runner.registration.since >= begun {
+                continue;
+            }
+            match runner.registration.is {
+                Registration::Unknown => runner.registration.set(Registration::None, now),
+                // Listings lag behind a new registration.
+                Registration::Made(_) if now < runner.born + Duration::from_secs(10) => {}
+                Registration::Made(id) | Registration::Listed(id, _) | Registration::Disconnected(id) => {
+                    runner.registration.set(Registration::Unlisted(id), now);
+                    runner.spent.get_or_insert(now);
+                }
+                Registration::Unlisted(_) | Registration::Removed | Registration::None => {}
+            }
+        }
+        for model::Registration { runner: id, id: number, presence } in all {
+            let state = match (&self.runner(&id, now).registration, presence) {
+                (Since { is, since }, _) if *since > begun && (is.is_gone() || is.presence().is_some()) => {
+                    continue;
+                }
+                (
+                    Since {
+                        is: Registration::Listed(_, Presence::Idle) | Registration::Disconnected(_), ..
+                    },
+                    Presence::Offline,
+                ) => Registration::Disconnected(number),
+                _ => Registration::Listed(number, presence),
+            };
+            self.note_presence(&id, state, now);
+        }
+    }
+
+    fn note_presence(&mut self, id: &RunnerId, state: Registration, now: Instant) {
+        let runner = self.runner(id, now);
+        let was_busy = runner.is_busy();
+        runner.registration.set(state, now);
+        if runner.is_busy() && !was_busy {
+            runner.spent = Some(now);
+            self.note_success(id, now);
+        } else if !runner.is_busy() && runner.takes_room() {
+            runner.spent = None;
+        }
+    }
+
+    fn note_workload(&mut self, backend: BackendKind, observed: Observed, now: Instant) {
+        let runner = self.runner(&observed.runner, now);
+        let was_removed =
+            runner.fate.is_some() && runner.workload.is == Workload::None && runner.backend.is_some();
+        // What we ended stays ended: reports of it may still be on their way.
+        if runner.has_ended() || was_removed {
+            return;
+        }
+        runner.backend = Some(backend);
+        if let Some(metadata) = observed.metadata {
+            runner.profile.get_or_insert(metadata.profile);
+            if runner.registration.is == Registration::Unknown {
+                runner.registration.set(Registration::Made(metadata.registration), now);
+            }
+        }
+        match &observed.phase {
+            Phase::Partial => {}
+            Phase::Pending { .. } => (runner.witnessed, runner.placed) = (true, None),
+            Phase::Ended { .. } => runner.spent = Some(now),
+            Phase::Starting { .. } | Phase::Running | Phase::Unreachable => {
+                (runner.witnessed, runner.placed) = (true, runner.placed.or(Some(now)));
+            }
+        }
+        runner.workload.set(Workload::Reported(observed.phase), now);
+    }
+}
+
+/// How a runner's workload ended, in the backend's words.
+pub(super) fn last_words(runner: &Runner) -> Arc<str> {
+    match &runner.workload.is {
+        Workload::Reported(Phase::Ended { exit_code: Some(VERSION_REFUSED), .. }) => {
+            "GitHub refuses this version of the runner (exit code 7); update the image".into()
+        }
+        Workload::Reported(Phase::Ended { reason, .. }) => reason.as_str().into(),
+        Workload::Stopped(words) => words.clone(),
+        _ => "".into(),
+    }
+}
