@@ -4,6 +4,7 @@
 
 mod cluster;
 mod dispatcher;
+mod kubernetes;
 mod namespace;
 mod openapi;
 mod testbed;
@@ -11,6 +12,7 @@ mod wait;
 
 pub use cluster::{Api, Cluster};
 pub use dispatcher::{BINARY, Dispatcher, Setup};
+pub use kubernetes::KubeNamespace;
 pub use namespace::{Namespace, POLICY};
 pub use openapi::OpenApi;
 pub use testbed::runner_image;
