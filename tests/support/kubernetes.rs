@@ -48,7 +48,8 @@ impl KubeNamespace {
     pub async fn with_role(role: Value) -> Self {
         let authority = Certificate::from_pem(&fs::read(Self::testbed().join("ca.crt")).unwrap()).unwrap();
         // A kept connection belongs to one runtime, and clean-up runs on another.
-        let admin = reqwest::Client::builder().no_proxy().tls_certs_only([authority]).pool_max_idle_per_host(0);
+        let admin =
+            reqwest::Client::builder().no_proxy().tls_certs_only([authority]).pool_max_idle_per_host(0);
         let mut namespace = Self {
             name: format!("test-{:08x}", fastrand::u32(..)),
             token: String::new(),
@@ -91,8 +92,10 @@ impl KubeNamespace {
             },
         } });
         eventually("the Role holds, and pods have an account", async || {
-            let answer = self.create("/apis/authorization.k8s.io/v1/subjectaccessreviews", review.clone()).await;
-            answer["status"]["allowed"] == true && self.names("serviceaccounts").await.contains(&"default".into())
+            let answer =
+                self.create("/apis/authorization.k8s.io/v1/subjectaccessreviews", review.clone()).await;
+            answer["status"]["allowed"] == true
+                && self.names("serviceaccounts").await.contains(&"default".into())
         })
         .await;
     }
@@ -121,7 +124,8 @@ impl KubeNamespace {
         };
         let kind = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
         let token = fs::read_to_string(Self::testbed().join("token")).unwrap();
-        let request = self.admin.request(method.clone(), url).bearer_auth(token.trim()).header("content-type", kind);
+        let request =
+            self.admin.request(method.clone(), url).bearer_auth(token.trim()).header("content-type", kind);
         let reply = request.body(body.map(|body| body.to_string()).unwrap_or_default()).send().await.unwrap();
         let (status, text) = (reply.status(), reply.text().await.unwrap());
         assert!(status.is_success(), "{method} {path}: {status}: {text}");
@@ -149,7 +153,11 @@ impl KubeNamespace {
     }
 
     pub async fn names(&self, path: &str) -> Vec<String> {
-        self.list(path).await.iter().map(|object| object["metadata"]["name"].as_str().unwrap().into()).collect()
+        self.list(path)
+            .await
+            .iter()
+            .map(|object| object["metadata"]["name"].as_str().unwrap().into())
+            .collect()
     }
 
     /// Every Job, pod and Secret, as `jobs/NAME` and so on.

@@ -4,5 +4,6 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod kubernetes;
 mod nomad;
 mod openapi;

@@ -114,7 +114,7 @@ impl Backend for Kubernetes {
             // There are no logs to keep, and no kubelet to enforce a deadline.
             return self.remove(runner).await;
         }
-        for pod in placed.iter().filter(|pod| !pod.is_over()) {
+        for pod in placed.iter().filter(|pod| pod.lives()) {
             let deadline = json!({ "spec": { "activeDeadlineSeconds": STOPPED_DEADLINE_SECONDS } });
             self.pods.patch(&pod.metadata.name, deadline).await?;
         }

@@ -13,15 +13,22 @@ const POD_DELETED: &str = "the pod was deleted";
 impl Job {
     /// The phase, as far as it shows without a pod.
     pub fn phase(&self) -> Phase {
-        let ended = |reason: String| Phase::Ended { reason, exit_code: None };
-        match find(&self.status.conditions, "Failed", "True") {
-            // All that a Job says of a pod that failed, whatever the cause.
-            Some(failed) if failed.reason == "BackoffLimitExceeded" => ended(POD_DELETED.into()),
-            Some(failed) => ended(sentence(&failed.reason, &failed.message)),
-            None if find(&self.status.conditions, "Complete", "True").is_some() => ended("Completed".into()),
-            None if self.spec.suspend => Phase::Partial,
-            None => Phase::Pending { reason: None },
+        let has = |kind| find(&self.status.conditions, kind, "True").is_some();
+        if has("Failed") || has("Complete") {
+            Phase::Ended { reason: POD_DELETED.into(), exit_code: None }
+        } else if self.spec.suspend {
+            Phase::Partial
+        } else {
+            Phase::Pending { reason: None }
         }
+    }
+
+    /// Why the Job itself ends its pod, if it does.
+    pub fn verdict(&self) -> Option<Warning> {
+        // The other reason only says that the pod failed.
+        let failure = find(&self.status.conditions, "FailureTarget", "True")
+            .filter(|failure| failure.reason != "BackoffLimitExceeded")?;
+        Some(Warning::Doomed(sentence(&failure.reason, &failure.message)))
     }
 }
 
@@ -30,7 +37,14 @@ impl Pod {
         !self.spec.node_name.is_empty()
     }
 
-    pub fn is_over(&self) -> bool {
+    /// Whether the pod would go on if left alone. Sidecars end by themselves after the others.
+    pub fn lives(&self) -> bool {
+        let containers = &self.status.container_statuses;
+        !self.is_over()
+            && (containers.is_empty() || containers.iter().any(|one| one.state.terminated.is_none()))
+    }
+
+    fn is_over(&self) -> bool {
         ["Succeeded", "Failed"].contains(&self.status.phase.as_str())
     }
 
@@ -119,7 +133,7 @@ impl Pod {
     }
 }
 
-/// What only an Event tells.
+/// What a pod's own status does not tell.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Warning {
     /// The Job cannot have its pod.
@@ -128,6 +142,8 @@ pub enum Warning {
     NoStart(String),
     /// A check with `teardown` failed.
     Unhealthy(String),
+    /// The Job is ending its pod.
+    Doomed(String),
 }
 
 impl Event {
@@ -164,7 +180,10 @@ impl Warning {
             (Self::Unhealthy(text), Phase::Starting { detail: Some(detail) }) => {
                 Phase::Starting { detail: Some(format!("{detail}; {text}")) }
             }
-            (Self::Unhealthy(text), Phase::Ended { reason, exit_code }) => {
+            (Self::Doomed(text), Phase::Ended { reason, exit_code }) => {
+                Phase::Ended { reason: format!("{text}; {reason}"), exit_code }
+            }
+            (Self::Unhealthy(text), Phase::Ended { reason, exit_code }) if exit_code != Some(0) => {
                 Phase::Ended { reason: format!("{reason}; before that, a {text}"), exit_code }
             }
             (_, phase) => phase,

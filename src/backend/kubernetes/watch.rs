@@ -58,6 +58,7 @@ pub enum News {
 struct Tracked {
     metadata: Option<Metadata>,
     job: Option<Phase>,
+    verdict: Option<Warning>,
     pod: Option<TrackedPod>,
     /// The latest, and its time.
     warning: Option<(Option<String>, Warning)>,
@@ -78,10 +79,8 @@ impl Tracked {
             (_, Some(pod)) => pod.phase.clone(),
             (job, None) => job.clone()?,
         };
-        Some(match &self.warning {
-            Some((_, warning)) => warning.explain(phase, self.pod.is_some()),
-            None => phase,
-        })
+        let warnings = self.warning.iter().map(|(_, warning)| warning).chain(&self.verdict);
+        Some(warnings.fold(phase, |phase, warning| warning.explain(phase, self.pod.is_some())))
     }
 
     fn observed(&self, runner: &RunnerId) -> Option<Observed> {
@@ -126,7 +125,7 @@ impl<'a> Picture<'a> {
         match news {
             News::Job(Change::Written(job)) => self.update(&job.metadata.name, |tracked| {
                 tracked.learn(&job.metadata);
-                tracked.job = Some(job.phase());
+                (tracked.job, tracked.verdict) = (Some(job.phase()), job.verdict());
             }),
             News::Job(Change::Deleted(job)) => self.update(&job.metadata.name, |tracked| tracked.job = None),
             News::Pod(Change::Written(pod)) => {
