@@ -40,16 +40,8 @@ async fn life(rig: &Rig) -> Result<()> {
     })
     .await?;
     rig.backend.stop(&runner).await?;
-    let (listed, has_listed) = futures::channel::oneshot::channel();
-    let mut listed = Some(listed);
-    let gone = rig.try_watch(|report| {
-        listed.take().map(|listed| listed.send(()));
-        matches!(report, BackendReport::Gone(_)).then_some(())
-    });
-    let remove = async {
-        let _ = has_listed.await;
-        rig.backend.remove(&runner).await
-    };
+    let remove = rig.once_watched(rig.backend.remove(&runner));
+    let gone = rig.try_watch(|report| matches!(report, BackendReport::Gone(_)).then_some(()));
     tokio::try_join!(gone, remove).map(drop)
 }
 

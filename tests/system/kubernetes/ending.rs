@@ -128,8 +128,12 @@ async fn a_pod_that_is_deleted_ends_for_good() {
 #[tokio::test]
 #[ignore = "needs Kubernetes"]
 async fn a_deadline_that_someone_sets_is_named() {
-    let (rig, runner) = idle_runner().await;
+    // The Job's controller deletes the pod first, and gives its reason afterwards.
+    let rig = Rig::new(&running("trap 'sleep 10; exit 143' TERM; sleep 600 & wait")).await;
+    let runner = rig.launch().await;
     let (job, deadline) = (format!("jobs/{runner}"), json!({ "spec": { "activeDeadlineSeconds": 1 } }));
+    // A change that crosses one of its own makes it forget the reason.
+    eventually("the Job has settled", async || rig.namespace.get(&job).await["status"]["ready"] == 1).await;
     let (reason, _) = rig.end_by(&runner, rig.namespace.patch(&job, deadline)).await;
     assert!(reason.starts_with("DeadlineExceeded"), "{reason}");
 }

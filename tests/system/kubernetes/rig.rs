@@ -1,6 +1,6 @@
 //! The backend by itself, with one pool.
 
-use std::time::Duration;
+use std::sync::Arc;
 
 use anyhow::Result;
 use futures::FutureExt;
@@ -14,8 +14,7 @@ use gha_dispatcher::{
     secrets::Secrets,
 };
 use serde_json::Value;
-use std::sync::Arc;
-use tokio::sync::mpsc;
+use tokio::sync::{Notify, mpsc};
 
 use crate::support::{KubeNamespace, PATIENCE, eventually};
 
@@ -29,6 +28,7 @@ pub struct Rig {
     pub backend: Arc<dyn Backend>,
     config: Config,
     secrets: Secrets,
+    reported: Notify,
 }
 
 /// The key that has a container run `script`.
@@ -68,7 +68,7 @@ impl Rig {
             Config::parse(&text, &directory.path().join("ci.toml"), variables.into_iter().collect()).unwrap();
         let secrets = Secrets::new(&config);
         let backend = backend::connect(BackendKind::Kubernetes, &config, &secrets).await.unwrap();
-        Self { namespace, backend, config, secrets }
+        Self { namespace, backend, config, secrets, reported: Notify::new() }
     }
 
     pub fn new_runner(&self) -> RunnerId {
@@ -105,6 +105,7 @@ impl Rig {
                 () = tokio::time::sleep_until(deadline) => panic!("timed out; the last report was {last}"),
             };
             last = format!("{report:?}");
+            self.reported.notify_waiters();
             if let Some(found) = pick(report) {
                 return Ok(found);
             }
@@ -160,8 +161,12 @@ impl Rig {
 
     /// As [`end`](Self::end), with a watch that is open before `cause` acts.
     pub async fn end_by(&self, runner: &RunnerId, cause: impl Future) -> (String, Option<i64>) {
-        let soon = tokio::time::sleep(Duration::from_secs(1)).then(|()| cause);
-        tokio::join!(self.end(runner), soon).0
+        tokio::join!(self.once_watched(cause), self.end(runner)).1
+    }
+
+    /// Does `act` after a watch's next report.
+    pub fn once_watched<T>(&self, act: impl Future<Output = T>) -> impl Future<Output = T> {
+        self.reported.notified().then(|()| act)
     }
 
     pub async fn pod(&self) -> Value {
