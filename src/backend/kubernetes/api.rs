@@ -16,6 +16,7 @@ use serde_json::Value;
 
 /// For a whole call, the library's retries of 429, 503 and 504 included.
 const TIMEOUT: Duration = Duration::from_secs(30);
+const WARM_UP_TIMEOUT: Duration = Duration::from_millis(500);
 /// A pod is about 8 KiB of JSON, and a page is in memory twice.
 const PAGE_SIZE: u32 = 200;
 
@@ -41,6 +42,12 @@ impl Api {
     pub fn new(client: &Client, group: &str, plural: &'static str) -> Self {
         let path = format!("/{group}/namespaces/{}/{plural}", client.default_namespace());
         Self { client: client.clone(), requests: Request::new(path), plural }
+    }
+
+    /// Leaves a connection open for the next call, if it can. A new one costs a handshake, and then
+    /// 40 ms, since the library leaves Nagle's algorithm on.
+    pub async fn warm_up(&self) {
+        let _ = tokio::time::timeout(WARM_UP_TIMEOUT, self.client.apiserver_version()).await;
     }
 
     /// The new object, or nothing if one has its name already.

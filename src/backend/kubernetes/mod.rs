@@ -83,6 +83,7 @@ fn pods_of(runner: &RunnerId) -> Selector {
 #[async_trait]
 impl Backend for Kubernetes {
     async fn prepare(&self, order: &Order) -> Result<Document> {
+        self.jobs.warm_up().await;
         document::parse(&order.jobspec)
     }
 
