@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep_until};
 use url::Url;
 
-use super::{auth::Auth, budget::Budget, wire};
+use super::{Transport, auth::Auth, budget::Budget, wire};
 use crate::{config, secrets::Secrets};
 
 /// A page of 100 runs is about 1.5 MB.
@@ -95,8 +95,12 @@ pub struct Client {
 }
 
 impl Client {
-    pub async fn new(settings: &config::GitHub, secrets: &Secrets) -> anyhow::Result<Self> {
-        let auth = Auth::new(settings, secrets).await?;
+    pub async fn new(
+        settings: &config::GitHub,
+        secrets: &Secrets,
+        transport: Transport,
+    ) -> anyhow::Result<Self> {
+        let auth = Auth::new(settings, secrets, transport).await?;
         Ok(Self { auth, api: settings.site.api.clone(), budget: Budget::new(Instant::now()).into() })
     }
 

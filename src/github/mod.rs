@@ -6,6 +6,7 @@ mod client;
 mod pages;
 mod poll;
 mod rest;
+mod transport;
 mod wire;
 
 use std::{convert::Infallible, sync::Arc};
@@ -14,6 +15,7 @@ use async_trait::async_trait;
 pub use client::Error;
 use secrecy::SecretString;
 use tokio::sync::watch;
+pub use transport::Transport;
 
 use crate::{
     config::Config,
@@ -47,5 +49,13 @@ pub trait Source: Send + Sync {
 
 /// Fails on what waiting will not mend, such as a wrong token. A GitHub that is away is no error.
 pub async fn connect(config: &Config, secrets: &Secrets) -> anyhow::Result<Arc<dyn Source>> {
-    Ok(Arc::new(rest::Rest::connect(config, secrets).await?))
+    connect_through(Transport::network(&config.github.site)?, config, secrets).await
+}
+
+pub async fn connect_through(
+    transport: Transport,
+    config: &Config,
+    secrets: &Secrets,
+) -> anyhow::Result<Arc<dyn Source>> {
+    Ok(Arc::new(rest::Rest::connect(config, secrets, transport).await?))
 }

@@ -12,7 +12,7 @@ use tokio::{
 };
 
 use super::{
-    Credential, Reporter, Source,
+    Credential, Reporter, Source, Transport,
     client::{Client, Error, Request},
     poll::Poller,
     wire,
@@ -42,8 +42,8 @@ pub struct Rest {
 }
 
 impl Rest {
-    pub async fn connect(config: &Config, secrets: &Secrets) -> anyhow::Result<Self> {
-        let client = Client::new(&config.github, secrets).await?;
+    pub async fn connect(config: &Config, secrets: &Secrets, transport: Transport) -> anyhow::Result<Self> {
+        let client = Client::new(&config.github, secrets, transport).await?;
         let mut scope = config.github.site.scope.api_path();
         if let Some(repository) = check_repository(&client, &scope, config).await? {
             // Under its present name, which saves a redirect on each request.

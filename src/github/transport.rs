@@ -1,0 +1,70 @@
+//! How requests reach GitHub.
+
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use axum::{Router, body::Body};
+use bytes::Bytes;
+use http::{HeaderValue, Request, Response, header};
+use http_body_util::{BodyExt, Full};
+use octocrab::{AuthState, Octocrab, OctocrabBuilder};
+use secrecy::{ExposeSecret, SecretString};
+use tokio::time::timeout;
+use tower::{ServiceExt, service_fn};
+
+use crate::config::Site;
+
+/// GitHub itself gives up on a request after 10 s.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+pub enum Transport {
+    Network(reqwest::Client),
+    /// A server inside this process. It needs no socket, and so runs on a paused clock.
+    Memory(Router),
+}
+
+impl Transport {
+    pub fn network(site: &Site) -> Result<Self> {
+        // The caller follows redirects: reqwest cannot send octocrab's bodies twice.
+        let mut http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
+        if site.api.starts_with("http:") {
+            http = http.tls_certs_only([]);
+        }
+        let http = http.timeout(REQUEST_TIMEOUT).connect_timeout(CONNECT_TIMEOUT).build();
+        Ok(Self::Network(http.context("cannot set up TLS for GitHub; are CA certificates installed?")?))
+    }
+
+    /// A client that sends `token` with each request.
+    pub(super) fn client(&self, site: &Site, token: SecretString) -> Result<Octocrab> {
+        match self {
+            Self::Network(http) => {
+                let builder = Octocrab::builder().base_uri(&site.api)?.personal_token(token);
+                Ok(builder.build_with_reqwest(http.clone())?)
+            }
+            Self::Memory(router) => {
+                let bearer = HeaderValue::try_from(format!("Bearer {}", token.expose_secret()))?;
+                let router = router.clone();
+                let service = service_fn(move |mut request: Request<_>| {
+                    request.headers_mut().insert(header::AUTHORIZATION, bearer.clone());
+                    in_memory(router.clone(), request.map(Body::new), REQUEST_TIMEOUT)
+                });
+                Ok(OctocrabBuilder::new_empty().with_service(service).with_auth(AuthState::None).build()?)
+            }
+        }
+    }
+}
+
+/// One exchange with a server inside this process.
+pub(super) async fn in_memory(
+    router: Router,
+    request: Request<Body>,
+    patience: Duration,
+) -> Result<Response<Full<Bytes>>> {
+    let exchange = async {
+        let (head, body) = router.oneshot(request).await?.into_parts();
+        Ok(Response::from_parts(head, Full::new(body.collect().await?.to_bytes())))
+    };
+    timeout(patience, exchange).await?
+}
