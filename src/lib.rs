@@ -12,4 +12,6 @@ pub mod model;
 pub mod nomad;
 pub mod plan;
 pub mod secrets;
+pub mod server;
 pub mod sim;
+pub mod web;

@@ -2,6 +2,7 @@
 
 mod check;
 mod demo;
+mod health;
 mod logging;
 mod render;
 mod run;
@@ -47,6 +48,8 @@ enum Command {
     Check(check::Check),
     /// Print what a job with these labels would launch
     Render(render::Render),
+    /// Exit with 0 if the daemon on this host is alive, and else with 1
+    Health(health::Health),
     /// The runner program of the simulated GitHub
     #[command(hide = true)]
     SimRunner {
@@ -75,6 +78,7 @@ pub fn main() -> ExitCode {
         Command::Run(run) => block_on(run.run(&common)).flatten(),
         Command::Check(check) => check.run(&common),
         Command::Render(render) => render.run(&common),
+        Command::Health(health) => block_on(health.run(&common)).flatten(),
         Command::SimRunner { .. } => return block_on(sim::runner::run()).unwrap_or(ExitCode::FAILURE),
     };
     outcome.map_or_else(

@@ -3,13 +3,17 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::watch,
+};
 use tracing::Level;
 
 use super::{Common, logging};
 use crate::{
     config::{Config, Environment},
     daemon::{Daemon, Services, Setup},
+    web::Web,
 };
 
 #[derive(clap::Args)]
@@ -34,11 +38,13 @@ impl Run {
             None => common.load()?,
         };
         let config = &setup.config;
+        let status = watch::Sender::default();
+        let _web = Web::start(config, status.subscribe()).await?;
         let services = Services::connect(config).await?;
         let (version, url, runners) =
             (env!("CARGO_PKG_VERSION"), &config.github.site.url, config.owner.prefix());
         tracing::info!(version, name = &*config.name, url, runners = format!("{runners}*"), "starting");
-        Daemon::new(setup, services).run(shutdown).await;
+        Daemon::new(setup, services).publishing(status).run(shutdown).await;
         tracing::info!("stopped; runners carry on");
         Ok(())
     }

@@ -37,6 +37,8 @@ pub struct Config {
     pub owner: Owner,
     /// Absent when left to the default.
     pub listen: Option<SocketAddr>,
+    /// Where to serve health and metrics, and nothing else.
+    pub health_listen: Option<SocketAddr>,
     pub github: GitHub,
     /// The backends that have a table in the file.
     pub backends: Vec<BackendKind>,
@@ -80,7 +82,7 @@ impl Config {
         };
 
         let name: Option<String> = root.value("name")?;
-        let listen = root.value("listen")?;
+        let (listen, health_listen) = (root.value("listen")?, root.value("health_listen")?);
         let (github, pools) = (root.table("github")?, root.table("pools")?);
         root.finish()?;
 
@@ -105,6 +107,7 @@ impl Config {
             owner: Owner::new(&name, &github.site.url, namespace),
             name: name.into(),
             listen,
+            health_listen,
             github,
             backends,
             nomad,

@@ -6,6 +6,7 @@
 mod calls;
 mod journal;
 mod setup;
+mod status;
 mod watches;
 
 use std::{sync::Arc, time::Duration};
@@ -13,6 +14,8 @@ use std::{sync::Arc, time::Duration};
 use calls::Calls;
 use journal::Journal;
 pub use setup::{Services, Setup};
+use status::HEARTBEAT;
+pub use status::Status;
 use tokio::{
     sync::{mpsc, watch},
     task::JoinSet,
@@ -43,6 +46,7 @@ pub struct Daemon {
     snapshot: Snapshot,
     journal: Journal,
     wants: watch::Sender<Wants>,
+    status: watch::Sender<Status>,
     news: (Sender, mpsc::UnboundedReceiver<News>),
     /// Watches and calls. Dropping the daemon ends them all, as a crash would.
     tasks: JoinSet<()>,
@@ -55,9 +59,14 @@ impl Daemon {
             snapshot: Snapshot::new(Instant::now()),
             journal: Journal::default(),
             wants: watch::Sender::default(),
+            status: watch::Sender::default(),
             news: mpsc::unbounded_channel(),
             tasks: JoinSet::new(),
         }
+    }
+
+    pub fn publishing(self, status: watch::Sender<Status>) -> Self {
+        Self { status, ..self }
     }
 
     /// Runs until `shutdown`, and then finishes the launches under way. Runners are left alone.
@@ -75,10 +84,11 @@ impl Daemon {
         tokio::pin!(shutdown);
         loop {
             self.act();
+            let pause = if self.snapshot.is_empty() { HEARTBEAT } else { TICK };
             tokio::select! {
                 () = &mut shutdown => break,
                 () = self.listen() => {}
-                () = sleep(TICK), if !self.snapshot.is_empty() => {}
+                () = sleep(pause) => {}
             }
         }
         let launches_end = async {
@@ -120,6 +130,7 @@ impl Daemon {
         let plan = plan(&setup.config, &self.snapshot, now);
         self.journal.record(&plan, &self.snapshot);
         self.snapshot.commit(&plan, now);
+        self.status.send_modify(|status| status.note(&setup.config, &self.snapshot, now));
         self.wants.send_if_modified(|wants| std::mem::replace(wants, plan.wants) != *wants);
 
         for (job, fit) in plan.launches {

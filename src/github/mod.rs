@@ -45,6 +45,15 @@ pub trait Source: Send + Sync {
     async fn register(&self, runner: &RunnerId, fit: &Fit) -> Result<Credential, Error>;
 
     async fn deregister(&self, registration: RegistrationId) -> Result<Removal, Error>;
+
+    /// Refuses what [`connect`] would refuse of a config that is about to be reloaded, such as a pool
+    /// that is unsafe for a public repository. It has the same `[github]`, and nothing changes yet.
+    async fn vet(&self, _config: &Config) -> anyhow::Result<()> {
+        Ok(())
+    }
+
+    /// A reload has put `config` in force. It has the same `[github]`, but its pools may differ.
+    fn reconfigure(&self, _config: &Config) {}
 }
 
 /// Fails on what waiting will not mend, such as a wrong token. A GitHub that is away is no error.

@@ -97,6 +97,10 @@ impl Source for Rest {
         Poller::new(&self.client, &self.scope, &self.owner, self.poll_interval, report).run(wants).await
     }
 
+    async fn vet(&self, config: &Config) -> anyhow::Result<()> {
+        check_repository(&self.client, &self.scope, config).await.map(drop)
+    }
+
     fn allowance(&self) -> Allowance {
         self.client.budget().allowance(Instant::now())
     }

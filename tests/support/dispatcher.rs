@@ -33,7 +33,8 @@ impl Setup {
             ("GHA_DISPATCHER__LISTEN", "127.0.0.1:0".into()),
         ];
         let setup = Self { directory: tempfile::tempdir().unwrap(), env: BTreeMap::new() };
-        setup.envs(env).file(CONFIG_FILE, config)
+        let runtime = setup.directory().display().to_string();
+        setup.envs(env).env("GHA_DISPATCHER_RUNTIME_DIR", runtime).file(CONFIG_FILE, config)
     }
 
     /// An empty value unsets an override of the config.

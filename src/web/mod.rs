@@ -1,0 +1,68 @@
+//! What the daemon serves. Everything here reads a published [`Status`], and never waits for the loop.
+
+pub mod control;
+mod health;
+
+use std::{
+    io::ErrorKind,
+    net::{Ipv4Addr, SocketAddr, SocketAddrV4},
+};
+
+use anyhow::{Context as _, Result};
+use axum::Router;
+use tokio::{net::TcpListener, sync::watch, task::JoinSet};
+use tracing::{info, warn};
+
+use crate::{config::Config, daemon::Status, server::serve};
+
+pub const DEFAULT_LISTEN: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 9470));
+
+type Published = watch::Receiver<Status>;
+
+/// The daemon's listeners. Dropping this closes them.
+pub struct Web {
+    _servers: JoinSet<std::convert::Infallible>,
+    _socket: Option<control::SocketFile>,
+}
+
+impl Web {
+    pub async fn start(config: &Config, status: Published) -> Result<Self> {
+        // What is safe to show a whole network, and what names repositories, jobs and runners.
+        let public = health::routes().with_state(status);
+        let private = Router::new().merge(public.clone());
+
+        let mut servers = JoinSet::new();
+        if let Some(address) = config.health_listen {
+            servers.spawn(serve(bind("health_listen", address).await?, public));
+        }
+        match bind("listen", config.listen.unwrap_or(DEFAULT_LISTEN)).await {
+            Ok(listener) => drop(servers.spawn(serve(listener, private.clone()))),
+            Err(error) if config.listen.is_none() && is_taken(&error) => {
+                warn!(address = %DEFAULT_LISTEN, "the default port is taken, so this daemon runs without it; set `listen`");
+            }
+            Err(error) => return Err(error),
+        }
+        let socket = match control::bind(config) {
+            Ok((listener, file)) => {
+                servers.spawn(serve(listener, private));
+                Some(file)
+            }
+            Err(error) => {
+                warn!(cause = format!("{error:#}"), "no control socket, so no command can reach this daemon");
+                None
+            }
+        };
+        Ok(Self { _servers: servers, _socket: socket })
+    }
+}
+
+async fn bind(key: &str, address: SocketAddr) -> Result<TcpListener> {
+    let listener = TcpListener::bind(address).await;
+    let listener = listener.with_context(|| format!("cannot listen on {address}, which is `{key}`"))?;
+    info!(key, address = %listener.local_addr()?, "listening");
+    Ok(listener)
+}
+
+fn is_taken(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::AddrInUse)
+}
