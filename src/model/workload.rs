@@ -29,7 +29,7 @@ pub struct Workload {
     pub main: Container,
     /// Run to their end, in order, before the others start.
     pub init: Vec<Container>,
-    /// Start before the main container, and end with it.
+    /// Run beside the main container, share its network, and end with it.
     pub sidecars: Vec<Container>,
     pub driver: Option<Driver>,
     pub host_network: bool,

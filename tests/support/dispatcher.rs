@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeMap,
     fs::{self, File},
+    os::unix::{fs::chown, process::CommandExt},
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Output, Stdio},
 };
@@ -22,6 +23,8 @@ const CONFIG_FILE: &str = "gha-dispatcher.toml";
 pub struct Setup {
     directory: TempDir,
     env: BTreeMap<String, String>,
+    /// Whom the binary runs as, if not as the test.
+    uid: Option<u32>,
 }
 
 impl Setup {
@@ -32,7 +35,7 @@ impl Setup {
             // Any free port, as tests run side by side.
             ("GHA_DISPATCHER__LISTEN", "127.0.0.1:0".into()),
         ];
-        let setup = Self { directory: tempfile::tempdir().unwrap(), env: BTreeMap::new() };
+        let setup = Self { directory: tempfile::tempdir().unwrap(), env: BTreeMap::new(), uid: None };
         let runtime = setup.directory().display().to_string();
         setup.envs(env).env("GHA_DISPATCHER_RUNTIME_DIR", runtime).file(CONFIG_FILE, config)
     }
@@ -51,6 +54,16 @@ impl Setup {
     pub fn file(self, name: &str, content: &str) -> Self {
         fs::write(self.directory().join(name), content).unwrap();
         self
+    }
+
+    /// Runs the binary as this account, which needs root. It is copied to where that account can reach it.
+    pub fn run_as(self, uid: u32) -> Self {
+        // By another process: a file that this one has open for writing leaks into each test's children.
+        assert!(
+            Command::new("cp").arg(BINARY).arg(self.directory().join("binary")).status().unwrap().success()
+        );
+        chown(self.directory(), Some(uid), None).unwrap();
+        Self { uid: Some(uid), ..self }
     }
 
     pub fn directory(&self) -> &Path {
@@ -80,7 +93,10 @@ impl Setup {
     }
 
     fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(BINARY);
+        let mut command = Command::new(self.uid.map_or(BINARY.into(), |_| self.directory().join("binary")));
+        if let Some(uid) = self.uid {
+            command.uid(uid).gid(uid);
+        }
         command
             .args(arguments)
             .current_dir(self.directory())

@@ -4,6 +4,7 @@
 
 mod cluster;
 mod dispatcher;
+mod docker;
 mod kubernetes;
 mod namespace;
 mod openapi;
@@ -12,6 +13,7 @@ mod wait;
 
 pub use cluster::{Api, Cluster};
 pub use dispatcher::{BINARY, Dispatcher, Setup};
+pub use docker::{Registry, dind_image, docker, docker_env};
 pub use kubernetes::KubeNamespace;
 pub use namespace::{Namespace, POLICY};
 pub use openapi::OpenApi;

@@ -4,6 +4,10 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod contract;
+mod docker;
 mod kubernetes;
 mod nomad;
 mod openapi;
+mod process;
+mod workloads;

@@ -58,7 +58,12 @@ impl Dialect for NomadDialect {
         let Some(container) = container else {
             let driver = workload.driver.unwrap_or(Driver::Docker);
             let vendor = workload.gpu_vendor.as_deref().unwrap_or("nvidia");
+            // Nomad orders nothing within a hook. And a sidecar can join the runner's network, which
+            // unlike a group's needs no CNI plugins, only once that exists.
+            let joins_runner = driver == Driver::Docker && !workload.host_network;
+            let follows = joins_runner || !workload.init.is_empty();
             return json!({
+                "sidecar_hook": if follows { "poststart" } else { "prestart" },
                 "namespace": self.namespace,
                 "driver": driver,
                 "is_docker": driver == Driver::Docker,
