@@ -10,6 +10,7 @@ pub mod github;
 pub mod jobspec;
 pub mod model;
 pub mod nomad;
+mod pem;
 pub mod plan;
 pub mod secrets;
 pub mod server;

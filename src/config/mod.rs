@@ -21,7 +21,7 @@ use std::{
 
 pub use docker::{Docker, DockerHost};
 pub use environment::Environment;
-pub use github::{GitHub, Scope, Site};
+pub use github::{App, GitHub, Login, Proxy, Repositories, Scope, Site, Watch, Webhook};
 pub use kubernetes::Kubernetes;
 pub use nomad::{Nomad, NomadAddress};
 pub use process::Process;
@@ -126,8 +126,8 @@ impl Config {
             self.docker.iter().filter_map(|docker| std::path::absolute(docker.client_key()?).ok());
         let nomad_key =
             self.nomad.client_identity.iter().filter_map(|(_, key)| std::path::absolute(key).ok());
-        [self.github.token.clone()]
-            .into_iter()
+        self.github
+            .credentials()
             .chain(self.nomad.token.clone())
             .chain(nomad_key.chain(docker_key).map(SecretSource::File))
     }

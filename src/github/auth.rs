@@ -51,8 +51,8 @@ async fn sign_in(
     secrets: &Secrets,
     transport: &Transport,
 ) -> Result<Arc<Octocrab>> {
-    let token = secrets.credential(&settings.token).await.context("cannot read the GitHub token")?;
+    let token = secrets.credential(settings.login.secret()).await.context("cannot read the GitHub token")?;
     let is_one_word = token.expose_secret().bytes().all(|byte| byte.is_ascii_graphic());
-    ensure!(is_one_word, "{} must hold the GitHub token and nothing else", settings.token);
+    ensure!(is_one_word, "{} must hold the GitHub token and nothing else", settings.login.secret());
     Ok(Arc::new(transport.client(&settings.site, token)?))
 }

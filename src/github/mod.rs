@@ -58,7 +58,7 @@ pub trait Source: Send + Sync {
 
 /// Fails on what waiting will not mend, such as a wrong token. A GitHub that is away is no error.
 pub async fn connect(config: &Config, secrets: &Secrets) -> anyhow::Result<Arc<dyn Source>> {
-    connect_through(Transport::network(&config.github.site)?, config, secrets).await
+    connect_through(Transport::network(&config.github, secrets).await?, config, secrets).await
 }
 
 pub async fn connect_through(

@@ -72,7 +72,7 @@ async fn check_repository(
         Ok(Ok(repository)) => repository,
         Ok(Err(error)) if error.status() == Some(StatusCode::UNAUTHORIZED) => {
             return Err(anyhow!(error)
-                .context(format!("GitHub does not accept the token in {}", config.github.token)));
+                .context(format!("GitHub does not accept the token in {}", config.github.login.secret())));
         }
         Ok(Err(error)) if error.status() == Some(StatusCode::NOT_FOUND) => {
             return Err(anyhow!(error).context(format!("{url} does not exist, or the token cannot see it")));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, anyhow};
 use axum::{Router, body::Body};
 use bytes::Bytes;
 use http::{HeaderValue, Request, Response, header};
@@ -12,7 +12,11 @@ use secrecy::{ExposeSecret, SecretString};
 use tokio::time::timeout;
 use tower::{ServiceExt, service_fn};
 
-use crate::config::Site;
+use crate::{
+    config::{self, Proxy, Site},
+    pem,
+    secrets::Secrets,
+};
 
 /// GitHub itself gives up on a request after 10 s.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
@@ -26,10 +30,22 @@ pub enum Transport {
 }
 
 impl Transport {
-    pub fn network(site: &Site) -> Result<Self> {
+    pub async fn network(settings: &config::GitHub, secrets: &Secrets) -> Result<Self> {
         // The caller follows redirects: reqwest cannot send octocrab's bodies twice.
         let mut http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
-        if site.api.starts_with("http:") {
+        if let Some(proxy) = &settings.proxy {
+            let address = match proxy {
+                Proxy::Open(address) => address.clone(),
+                Proxy::Secret(source) => {
+                    let text = secrets.credential(source).await.context("cannot read the proxy's address")?;
+                    Proxy::address(text.expose_secret()).map_err(|fix| anyhow!("in {source}, {fix}"))?
+                }
+            };
+            http = http.proxy(reqwest::Proxy::all(address)?.no_proxy(reqwest::NoProxy::from_env()));
+        }
+        if let Some(path) = &settings.ca_cert {
+            http = http.tls_certs_merge(pem::certificates(path)?);
+        } else if settings.site.api.starts_with("http:") {
             http = http.tls_certs_only([]);
         }
         let http = http.timeout(REQUEST_TIMEOUT).connect_timeout(CONNECT_TIMEOUT).build();

@@ -1,57 +1,7 @@
-//! `[github]`.
-
-use std::time::Duration;
+//! The address in `github.url`.
 
 use serde::Deserialize;
 use url::Url;
-
-use super::{Error, table::Table};
-use crate::model::{self, SecretSource};
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-pub struct GitHub {
-    #[serde(rename = "url")]
-    pub site: Site,
-    #[serde(default = "GitHub::default_token")]
-    pub token: SecretSource,
-    #[serde(default)]
-    pub watch: Watch,
-    #[serde(default = "GitHub::default_poll_interval", deserialize_with = "model::duration")]
-    pub poll_interval: Duration,
-}
-
-/// How the dispatcher learns of jobs.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Watch {
-    #[default]
-    Poll,
-}
-
-impl GitHub {
-    pub(super) fn read(mut table: Table) -> Result<Self, Error> {
-        let github = table.fields::<Self>();
-        // First, since a misspelt `url` is also a missing one.
-        table.finish()?;
-        let github = github?;
-        if github.poll_interval.is_zero() {
-            return Err(table.error("poll_interval", "`poll_interval` must be more than zero"));
-        }
-        if !matches!(github.site.scope, Scope::Repository { .. }) {
-            let error = table.error("url", "polling serves one repository");
-            return Err(error.with_fix("give its address, as in https://github.com/OWNER/NAME"));
-        }
-        Ok(github)
-    }
-
-    fn default_token() -> SecretSource {
-        SecretSource::Env("GITHUB_TOKEN".into())
-    }
-
-    fn default_poll_interval() -> Duration {
-        Duration::from_secs(2)
-    }
-}
 
 /// What the dispatcher serves, and where its API is.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
