@@ -10,4 +10,5 @@ mod kubernetes;
 mod nomad;
 mod openapi;
 mod process;
+mod sources;
 mod workloads;
