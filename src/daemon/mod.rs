@@ -24,7 +24,7 @@ use tokio::{
 
 use crate::{
     model::{BackendKind, BackendReport, GitHubReport, RunnerId, Wants},
-    plan::{Action, Outcome, Snapshot, plan},
+    plan::{Action, Outcome, Plan, Snapshot, plan},
 };
 
 /// Deadlines pass without any news, so the loop also plans this often.
@@ -40,11 +40,13 @@ enum News {
 }
 
 type Sender = mpsc::UnboundedSender<News>;
+type Observer = Box<dyn Fn(&Snapshot, &Plan) + Send + Sync>;
 
 pub struct Daemon {
     calls: Calls,
     snapshot: Snapshot,
     journal: Journal,
+    observer: Observer,
     wants: watch::Sender<Wants>,
     status: watch::Sender<Status>,
     news: (Sender, mpsc::UnboundedReceiver<News>),
@@ -58,6 +60,7 @@ impl Daemon {
             calls: Calls { setup: Arc::new(setup), services: Arc::new(services) },
             snapshot: Snapshot::new(Instant::now()),
             journal: Journal::default(),
+            observer: Box::new(|_, _| {}),
             wants: watch::Sender::default(),
             status: watch::Sender::default(),
             news: mpsc::unbounded_channel(),
@@ -67,6 +70,11 @@ impl Daemon {
 
     pub fn publishing(self, status: watch::Sender<Status>) -> Self {
         Self { status, ..self }
+    }
+
+    /// Shows `observer` each plan, and what it was made from.
+    pub fn observed_by(self, observer: impl Fn(&Snapshot, &Plan) + Send + Sync + 'static) -> Self {
+        Self { observer: Box::new(observer), ..self }
     }
 
     /// Runs until `shutdown`, and then finishes the launches under way. Runners are left alone.
@@ -86,6 +94,7 @@ impl Daemon {
             self.act();
             let pause = if self.snapshot.is_empty() { HEARTBEAT } else { TICK };
             tokio::select! {
+                biased;
                 () = &mut shutdown => break,
                 () = self.listen() => {}
                 () = sleep(pause) => {}
@@ -106,9 +115,10 @@ impl Daemon {
         let mut batch = Vec::new();
         while batch.is_empty() {
             tokio::select! {
-                _ = self.news.1.recv_many(&mut batch, usize::MAX) => {}
+                biased;
                 // A runner whose call has panicked would wait for ever. A restart recovers.
                 Some(ended) = self.tasks.join_next() => ended.expect("a watch or a call has panicked"),
+                _ = self.news.1.recv_many(&mut batch, usize::MAX) => {}
             }
         }
         let now = Instant::now();
@@ -129,6 +139,7 @@ impl Daemon {
         self.snapshot.allowance = self.calls.services.github.allowance();
         let plan = plan(&setup.config, &self.snapshot, now);
         self.journal.record(&plan, &self.snapshot);
+        (self.observer)(&self.snapshot, &plan);
         self.snapshot.commit(&plan, now);
         self.status.send_modify(|status| status.note(&setup.config, &self.snapshot, now));
         self.wants.send_if_modified(|wants| std::mem::replace(wants, plan.wants) != *wants);

@@ -107,6 +107,7 @@ impl<'a> Poller<'a> {
                 Err(wake) => wake,
             };
             tokio::select! {
+                biased;
                 Some((topic, outcome)) = in_flight.next() => self.absorb(topic, outcome),
                 Ok(()) = wants.changed() => {}
                 () = sleep_until(wake) => {}
