@@ -179,12 +179,18 @@ impl Runner {
         self.work == Work::None && self.spent.is_some() && self.spent >= read
     }
 
+    /// Whether it has ended, and may be about to count as a failure. A replacement that came first
+    /// would escape the back-off.
+    fn awaits_verdict(&self) -> bool {
+        self.has_ended() && self.witnessed && !self.is_busy() && !matches!(self.call, Call::Resting(_))
+    }
+
     /// How near it is to taking a job, if it can still take one.
     pub fn progress(&self, read: Option<Instant>) -> Option<Progress> {
         if self.fate.is_some() || self.work != Work::None {
             return None;
         }
-        if self.is_unconfirmed(read) {
+        if self.is_unconfirmed(read) || self.awaits_verdict() {
             return Some(Progress::Unconfirmed);
         }
         let is_idle = match self.registration.is {

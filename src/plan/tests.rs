@@ -280,13 +280,18 @@ fn a_job_whose_runner_a_smaller_job_took_gets_another() {
 }
 
 #[test]
-fn a_runner_that_ends_is_not_replaced_until_github_has_been_read_again() {
+fn a_runner_that_ends_is_not_replaced_until_github_has_been_read_again_and_its_failure_counted() {
     let mut world = World::new();
     world.job(&["ci"], None);
-    world.runner(&["ci"], Stage::Ended);
-    let plan = world.step();
-    assert!(plan.launches.is_empty() && plan.wants.jobs_after.is_some());
+    let runner = world.runner(&["ci"], Stage::Ended);
+    for outcome in [Outcome::Stopped, Outcome::Deregistered(Removal::Removed)] {
+        let plan = world.step();
+        assert!(plan.launches.is_empty() && plan.wants.jobs_after.is_some());
+        world.snapshot.conclude(&runner, outcome, world.now);
+    }
+    assert!(world.step().launches.is_empty() && world.snapshot.streaks.is_empty());
     world.pass(Duration::from_secs(1));
+    assert!(world.step().launches.is_empty() && !world.snapshot.streaks.is_empty());
     assert_eq!(world.step().launches.len(), 1);
 }
 
