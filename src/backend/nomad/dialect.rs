@@ -19,12 +19,17 @@ const SCRATCH_DIRECTORIES: [&str; 2] = ["local", "tmp"];
 
 pub struct NomadDialect {
     namespace: String,
+    region: Option<String>,
     mhz_per_core: u32,
 }
 
 impl NomadDialect {
     pub fn new(settings: &config::Nomad) -> Self {
-        Self { namespace: settings.namespace.clone(), mhz_per_core: settings.mhz_per_core }
+        Self {
+            namespace: settings.namespace.clone(),
+            region: settings.region.clone(),
+            mhz_per_core: settings.mhz_per_core,
+        }
     }
 }
 
@@ -89,7 +94,7 @@ impl Dialect for NomadDialect {
     }
 
     fn check(&self, jobspec: &str, workload: &Workload) -> anyhow::Result<()> {
-        lint::check(jobspec, workload, &self.namespace)
+        lint::check(jobspec, workload, &self.namespace, self.region.as_deref())
     }
 }
 

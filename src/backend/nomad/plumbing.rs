@@ -35,7 +35,10 @@ pub fn install<'a>(
     }
     job["ID"] = json!(order.runner);
     job["Type"] = json!("batch");
-    (job["Periodic"], job["ParameterizedJob"]) = (Value::Null, Value::Null);
+    // The request says where the job goes, as it does for the variable and the watch.
+    for key in ["Namespace", "Region", "Multiregion", "Periodic", "ParameterizedJob"] {
+        job[key] = Value::Null;
+    }
     for (key, value) in metadata.to_map() {
         job["Meta"][key] = value.into();
     }
@@ -58,6 +61,8 @@ pub fn install<'a>(
     }
     let runner = find_task(tasks, &order.workload.main)?;
     runner["RestartPolicy"] = json!({ "Attempts": 0, "Mode": "fail" });
+    runner["Templates"].as_array_mut().into_iter().flatten().for_each(ignore_changes);
+    ignore_changes(&mut runner["Vault"]);
     // The other tasks end with the leader.
     runner["Leader"] = json!(true);
 
@@ -164,9 +169,15 @@ fn template(destination: &str, mode: u32, data: String) -> Value {
         "LeftDelim": "[[",
         "RightDelim": "]]",
         "Perms": format!("{mode:04o}"),
-        // The default restarts the task when the variable changes, whatever its restart policy says.
         "ChangeMode": "noop",
     })
+}
+
+/// By default a task restarts when a template or its Vault token changes, whatever its restart policy says.
+fn ignore_changes(block: &mut Value) {
+    if block.is_object() && block["ChangeMode"].as_str().is_none_or(|mode| mode == "restart") {
+        block["ChangeMode"] = json!("noop");
+    }
 }
 
 fn set_default(slot: &mut Value, value: Value) {
