@@ -8,6 +8,7 @@ mod docker;
 mod kubernetes;
 mod namespace;
 mod openapi;
+mod scene;
 mod testbed;
 mod wait;
 
@@ -17,5 +18,6 @@ pub use docker::{Registry, dind_image, docker, docker_env};
 pub use kubernetes::KubeNamespace;
 pub use namespace::{Namespace, POLICY};
 pub use openapi::OpenApi;
+pub use scene::{Driver, REPOSITORY, Scene, pool};
 pub use testbed::runner_image;
 pub use wait::{PATIENCE, eventually, eventually_some, throughout};

@@ -36,12 +36,19 @@ impl Namespace {
         admin_env.insert("NOMAD_NAMESPACE".into(), name.into());
         let api = Api::new(&admin_env);
         api.put("namespace", json!({ "Name": name })).await;
-        let rules = POLICY.replace(r#"namespace "ci""#, &format!(r#"namespace "{name}""#));
-        api.put(&format!("acl/policy/{name}"), json!({ "Name": name, "Rules": rules })).await;
         let token =
             api.put("acl/token", json!({ "Type": "client", "Policies": [name], "Global": true })).await;
         let token = token["SecretID"].as_str().unwrap().into();
-        Self { name: name.into(), token, api, cluster: cluster.clone(), admin_env }
+        let namespace = Self { name: name.into(), token, api, cluster: cluster.clone(), admin_env };
+        namespace.set_policy(POLICY).await;
+        namespace
+    }
+
+    /// Replaces what the token may do. In `rules`, the namespace `ci` stands for this one.
+    pub async fn set_policy(&self, rules: &str) {
+        let name = &self.name;
+        let rules = rules.replace(r#"namespace "ci""#, &format!(r#"namespace "{name}""#));
+        self.api.put(&format!("acl/policy/{name}"), json!({ "Name": name, "Rules": rules })).await;
     }
 
     /// The `NOMAD_*` variables for a dispatcher: this namespace, and its least-privilege token.
@@ -72,7 +79,7 @@ impl Namespace {
 
     /// The paths of the variables that jobs read as their own.
     pub async fn job_variables(&self) -> Vec<String> {
-        texts(self.api.list("vars?prefix=nomad/jobs").await, "Path")
+        texts(self.api.list("vars?prefix=nomad/jobs/").await, "Path")
     }
 
     /// [`POLICY`] lets a dispatcher read those under `ci/`.
