@@ -1,6 +1,6 @@
 //! What system tests share.
 
-#![allow(dead_code, unused_imports)]
+#![allow(dead_code, unused_imports, reason = "the benchmarks use only a part")]
 
 mod cluster;
 mod dispatcher;
