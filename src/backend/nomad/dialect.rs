@@ -1,15 +1,20 @@
 //! The workload model in Nomad's terms.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use serde_json::{Value, json};
 
-use super::{lint, plumbing};
+use super::{delivery, lint};
 use crate::{
     backend::{Dialect, Unsupported},
     config,
     jobspec::{Format, Template},
-    model::{BackendKind, Container, Driver, MountSource, Pull, Workload},
+    model::{
+        BackendKind, Check, Container, Driver, HttpProbe, MountSource, Probe, Pull, Workload, is_env_name,
+    },
 };
 
 /// The directories that Nomad makes writable for any user, and removes with the allocation. Docker
@@ -74,11 +79,12 @@ impl Dialect for NomadDialect {
                 "is_docker": driver == Driver::Docker,
                 "gpu_device": format!("{}/gpu", vendor.trim_end_matches(".com")),
                 "host_volumes": host_volumes(workload),
+            "checked_ports": workload.containers().flat_map(|container| &container.checks).filter_map(port).collect::<BTreeSet<_>>(),
             });
         };
         let words: Vec<&String> = container.command.iter().chain(&container.args).collect();
         let env: BTreeMap<_, _> =
-            container.plain_env().filter(|(_, text)| !plumbing::is_expanded(text)).collect();
+            container.plain_env().filter(|(_, text)| !delivery::is_expanded(text)).collect();
         let account = container.user.as_ref().map(|user| match &container.group {
             Some(group) => format!("{user}:{group}"),
             None => user.to_string(),
@@ -90,6 +96,7 @@ impl Dialect for NomadDialect {
             "account": account,
             "env": env,
             "binds": binds(container, workload),
+        "checks": container.checks.iter().map(check).collect::<Vec<_>>(),
         })
     }
 
@@ -104,6 +111,9 @@ fn admit_container(container: &Container, workload: &Workload, on_host: bool) ->
     Unsupported::outside_kubernetes(container)?;
     let any_mount = |test: fn(&MountSource) -> bool| container.mounts.iter().any(|mount| test(&mount.source));
     let scratch = container.mounts.iter().filter(|mount| mount.source == MountSource::Scratch).count();
+    let any_check = |test: fn(&Check) -> bool| container.checks.iter().any(test);
+    // Otherwise the port would have to be published, for the whole cluster to reach.
+    let reaches_ports = on_host || workload.host_network;
     let is_raw = workload.driver == Some(Driver::RawExec);
     Unsupported::first(
         Some(container),
@@ -115,12 +125,22 @@ fn admit_container(container: &Container, workload: &Workload, on_host: bool) ->
             ("files", on_host && !container.files.is_empty(), NEEDS_DOCKER),
             ("pull", on_host && container.pull.is_some(), NEEDS_DOCKER),
             ("pull", container.pull == Some(Pull::Never), "Nomad pulls any image that is missing"),
+            ("registry_auth", on_host && container.registry_auth.is_some(), NEEDS_DOCKER),
             (
-                "registry_auth",
-                container.registry_auth.is_some(),
-                "give the Nomad client's Docker plugin the credentials",
+                "checks",
+                any_check(|check| matches!(check.probe, Probe::Exec(_))),
+                "only Consul runs `exec` checks",
             ),
-            ("checks", !container.checks.is_empty(), "it runs no health checks"),
+            (
+                "checks",
+                !reaches_ports && any_check(|_| true),
+                "a check reaches a port only with `host_network`",
+            ),
+            (
+                "checks",
+                any_check(|check| check.interval.min(check.timeout).as_secs() == 0),
+                "`interval` and `timeout` are at least 1s",
+            ),
             (
                 "mounts",
                 is_raw && !container.mounts.is_empty(),
@@ -139,6 +159,34 @@ fn admit_container(container: &Container, workload: &Workload, on_host: bool) ->
             ("mounts", scratch > SCRATCH_DIRECTORIES.len(), "there is room for two scratch volumes"),
         ],
     )
+}
+
+/// In HCL the name is a bare word, which nothing can escape.
+fn has_odd_header(check: &Check) -> bool {
+    http(check).is_some_and(|http| http.headers.keys().any(|name| !is_env_name(&name.replace('-', "_"))))
+}
+
+fn http(check: &Check) -> Option<&HttpProbe> {
+    if let Probe::Http(http) | Probe::Https(http) = &check.probe { Some(http) } else { None }
+}
+
+fn port(check: &Check) -> Option<u16> {
+    if let Probe::Tcp(port) = check.probe { Some(port) } else { Some(http(check)?.port) }
+}
+
+fn check(check: &Check) -> Value {
+    let time = |duration: Duration| format!("{}ms", duration.as_millis());
+
+    json!({
+        "port": port(check),
+    "http": http(check),
+        "is_https": matches!(check.probe, Probe::Https(_)),
+        "delay": time(check.delay),
+        "interval": time(check.interval),
+        "timeout": time(check.timeout),
+        "retries": check.retries.max(1),
+        "teardown": check.teardown,
+    })
 }
 
 fn shared_names(workload: &Workload) -> BTreeSet<&str> {

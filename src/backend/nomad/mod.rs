@@ -3,6 +3,7 @@
 //! A job's identity can read the variable `nomad/jobs/<its id>`, and no other job's. Dispatched
 //! children of a parameterized job share one identity, so they could read each other's secrets.
 
+mod delivery;
 mod dialect;
 mod lint;
 mod plumbing;

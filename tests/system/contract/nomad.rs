@@ -79,6 +79,42 @@ mod raw_exec {
 
 mod docker {
     use super::*;
+    use crate::{contract::Trial, support::Registry};
+
+    #[tokio::test]
+    #[ignore = "needs Docker and a registry"]
+    async fn a_private_image_is_pulled_with_a_password_that_the_runner_never_sees() {
+        let registry = Registry::start().await;
+        let image = registry.publish("runner:2", "first");
+        let awkward = "# \"two\"\nlines ${x} \\ é";
+        let keys = format!(
+            "image = {image:?}\nregistry_auth = {{ username = {:?}, password.env = 'PASSWORD' }}
+             env = {{ SECRET.env = 'AWKWARD' }}\nfiles = {{ '/secret'.content.env = 'AWKWARD' }}",
+            Registry::USER
+        );
+        let trial = Trial::new(Nomad::<Docker>::new().await).await.pool(&keys);
+        let trial = trial.env("PASSWORD", Registry::PASSWORD).env("AWKWARD", awkward).start();
+        let output =
+            trial.output(r#"printf %s "$SECRET"; cat /secret; env; cat /secrets/* /local/*; true"#).await;
+        assert!(output.starts_with(&awkward.repeat(2)) && output.contains("EDITION=first"), "{output}");
+        assert!(!output.contains(Registry::PASSWORD), "{output}");
+    }
+
+    #[tokio::test]
+    #[ignore = "needs Nomad and Docker"]
+    async fn a_check_with_teardown_ends_the_runner_only_once_it_fails() {
+        let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let timing = "interval = '1s', delay = '3s', retries = 3, teardown = true";
+        let http = format!("http = {{ port = {port}, path = '/passwd', headers.X-Probe = 'yes' }}");
+        let keys =
+            format!("checks = [{{ probe.tcp = {port}, {timing} }}, {{ probe = {{ {http} }}, {timing} }}]");
+        let script = format!("httpd -p 127.0.0.1:{port} -h /etc; exec /home/runner/run.sh");
+        let mut trial = Trial::new(Nomad::<Docker>::new().await).await.pool(&keys).script(&script).start();
+        assert_eq!(trial.output("sleep 9; printf healthy").await, "healthy");
+        trial.queue(trial.job("doomed").script("killall httpd; sleep 80"));
+        trial.reaches("doomed", |job| job.killed).await;
+        trial.dispatcher().logs(&["unhealthy"]).await;
+    }
 
     contract!(Nomad<Docker>, #[ignore = "needs Nomad and Docker"]);
     container_contract!(Nomad<Docker>, #[ignore = "needs Nomad and Docker"]);
