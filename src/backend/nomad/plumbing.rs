@@ -77,3 +77,10 @@ pub fn set_default(slot: &mut Value, value: Value) {
         *slot = value;
     }
 }
+
+/// By default a task restarts when a template or its Vault token changes, whatever its restart policy says.
+fn ignore_changes(block: &mut Value) {
+    if block.is_object() && block["ChangeMode"].as_str().is_none_or(|mode| mode == "restart") {
+        block["ChangeMode"] = json!("noop");
+    }
+}
