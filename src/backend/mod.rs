@@ -8,6 +8,7 @@ pub mod kubernetes;
 mod last_words;
 pub mod nomad;
 pub mod process;
+mod yaml;
 
 use std::{collections::BTreeSet, convert::Infallible, sync::Arc};
 
@@ -15,7 +16,6 @@ use anyhow::{Result, bail};
 use async_trait::async_trait;
 pub use blueprints::Blueprints;
 use secrecy::ExposeSecret;
-use serde::de::DeserializeOwned;
 
 use crate::{
     config::Config,
@@ -143,12 +143,6 @@ fn expect_containers<'a>(written: impl Iterator<Item = &'a String>, workload: &W
         (_, Some(name)) => bail!("`{name}` would never run: add it to the pool's `init` or `sidecars`"),
         _ => Ok(()),
     }
-}
-
-/// Reads a jobspec in which, as in YAML 1.2, `no` is text.
-fn parse_yaml<T: DeserializeOwned>(jobspec: &str) -> Result<T> {
-    let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
-    Ok(serde_saphyr::from_str_with_options(jobspec, options)?)
 }
 
 /// A jobspec in the form that the backend's API takes, before our plumbing is added.

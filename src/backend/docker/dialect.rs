@@ -2,13 +2,13 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
 use bollard::models::{ContainerCreateBody, RestartPolicyNameEnum};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    backend::{Dialect, Unsupported, expect_containers, parse_yaml},
+    backend::{Dialect, Unsupported, expect_containers, yaml},
     config,
     jobspec::{Format, Template},
     model::{Check, Container, Metadata, Mount, MountSource, Probe, Workload},
@@ -84,6 +84,11 @@ fn admit_container(container: &Container) -> Result<(), Unsupported> {
                 container.mounts.iter().any(|mount| mount.sub_path.is_some()),
                 "`sub_path` is not supported; mount the whole",
             ),
+            (
+                "checks",
+                any_check(|check| check.interval.min(check.timeout).as_millis() == 0 || check.retries == 0),
+                "it takes 0 for `interval`, `timeout` or `retries` to mean its own default",
+            ),
             ("checks", container.checks.len() > 1, "a container has one health check"),
             (
                 "checks",
@@ -129,8 +134,8 @@ pub struct Spec {
 
 impl Spec {
     pub fn parse(jobspec: &str, workload: &Workload) -> Result<Self> {
-        let written: Value = parse_yaml(jobspec)?;
-        let spec: Self = serde_path_to_error::deserialize(&written).map_err(|error| anyhow!("{error}"))?;
+        let written = yaml::parse(jobspec)?;
+        let spec: Self = serde_path_to_error::deserialize(&written)?;
         if let Some(path) = first_lost(&written, &serde_json::to_value(&spec)?) {
             bail!("Docker has no `{}`", path.trim_end_matches('.'));
         }
@@ -145,12 +150,10 @@ impl Spec {
 /// The path of a key that was written but not understood. Docker would pass over it in silence.
 fn first_lost(written: &Value, understood: &Value) -> Option<String> {
     match written {
-        Value::Object(entries) => {
-            entries.iter().filter(|(_, value)| !value.is_null()).find_map(|(key, value)| {
-                let rest = understood.get(key).map_or(Some(String::new()), |kept| first_lost(value, kept))?;
-                Some(format!("{key}.{rest}"))
-            })
-        }
+        Value::Object(entries) => entries.iter().find_map(|(key, value)| {
+            let rest = understood.get(key).map_or(Some(String::new()), |kept| first_lost(value, kept))?;
+            Some(format!("{key}.{rest}"))
+        }),
         Value::Array(items) => {
             items.iter().enumerate().find_map(|(index, item)| first_lost(item, &understood[index]))
         }

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value, json};
 
-use super::{document, plumbing};
+use super::plumbing;
 use crate::{
-    backend::{Dialect, Unsupported},
+    backend::{Dialect, Unsupported, yaml},
     config::Config,
     jobspec::{Format, Template},
     model::{
@@ -114,7 +114,7 @@ impl Dialect for KubernetesDialect {
     fn check(&self, jobspec: &str, workload: &Workload) -> anyhow::Result<()> {
         let runner = &self.owner.sample_runner();
         let identity = plumbing::Identity { owner: &self.owner, namespace: &self.namespace, runner };
-        plumbing::install(document::parse(jobspec)?, &identity, workload, BTreeMap::new(), &[]).map(drop)
+        plumbing::install(yaml::parse(jobspec)?, &identity, workload, BTreeMap::new(), &[]).map(drop)
     }
 }
 

@@ -25,7 +25,7 @@ use objects::{JOB_NAME_LABEL, Job, Pod};
 pub use plumbing::OWNER_LABEL;
 use serde_json::json;
 
-use super::{Backend, Document, Order, Reporter};
+use super::{Backend, Document, Order, Reporter, yaml};
 use crate::{
     config::{self, Config},
     model::{Delivery, Metadata, Owner, RunnerId},
@@ -84,7 +84,7 @@ fn pods_of(runner: &RunnerId) -> Selector {
 impl Backend for Kubernetes {
     async fn prepare(&self, order: &Order) -> Result<Document> {
         self.jobs.warm_up().await;
-        document::parse(&order.jobspec)
+        yaml::parse(&order.jobspec)
     }
 
     async fn launch(

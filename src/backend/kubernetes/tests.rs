@@ -11,7 +11,7 @@ use super::{
     *,
 };
 use crate::{
-    backend::Blueprints,
+    backend::{Blueprints, yaml},
     model::{BackendReport, Phase},
 };
 
@@ -27,7 +27,7 @@ fn job(keys: &str, jobspec: Option<&str>) -> Result<Value, String> {
     let runner = &config.owner.new_runner();
     let order = blueprints.order(runner, &config.pools.fit(&["a"].iter().collect()).unwrap()).unwrap();
     let identity = plumbing::Identity { owner: &config.owner, namespace: "ci", runner };
-    let document = document::parse(&order.jobspec).unwrap();
+    let document = yaml::parse(&order.jobspec).unwrap();
     Ok(plumbing::install(document, &identity, &order.workload, BTreeMap::new(), &[]).unwrap().0)
 }
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    backend::{Dialect, Unsupported, expect_containers, parse_yaml},
+    backend::{Dialect, Unsupported, expect_containers, yaml},
     jobspec::{Format, Template},
     model::{Container, Workload},
 };
@@ -39,7 +39,7 @@ pub struct ProcessSpec {
 
 impl Spec {
     pub fn parse(jobspec: &str, workload: &Workload) -> Result<Self> {
-        let spec: Self = parse_yaml(jobspec)?;
+        let spec: Self = serde_path_to_error::deserialize(yaml::parse(jobspec)?)?;
         expect_containers(spec.processes.keys(), workload)?;
         for (name, process) in &spec.processes {
             ensure!(!process.command.is_empty(), "the `command` of `{name}` is empty");

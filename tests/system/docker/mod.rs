@@ -60,6 +60,15 @@ async fn a_failing_check_ends_the_runner_only_with_teardown() {
 
 #[tokio::test]
 #[ignore = "needs Docker"]
+async fn a_runner_that_cannot_reach_its_docker_daemon_fails_before_it_takes_a_job() {
+    let keys = "host_network = false\ndocker = { CONTAINER, command = [\"true\"] }";
+    let mut trial = Trial::new(Docker).await.pool(keys).script("echo started").start();
+    assert!(!trial.fails_with("docker: not found").await.contains("started"));
+    trial.leaves_nothing().await;
+}
+
+#[tokio::test]
+#[ignore = "needs Docker"]
 async fn running_out_of_memory_is_the_reason() {
     let trial = Trial::new(Docker).await.pool(r#"memory = "32 MiB""#).script("exec tail /dev/zero");
     trial.start().fails_with("ran out of memory").await;
@@ -78,7 +87,7 @@ async fn a_runner_that_someone_removes_takes_its_other_parts_with_it() {
 #[ignore = "needs Docker"]
 async fn the_jobspec_of_the_docs_adds_to_the_built_in_one() {
     let page = include_str!("../../../docs/docker.md");
-    let jobspec = page.split("```").find_map(|block| block.strip_prefix("handlebars\n")).unwrap();
+    let jobspec = page.split("```").find_map(|block| block.strip_prefix("yaml\n")).unwrap();
     let trial =
         Trial::new(Docker).await.file("own.hbs", jobspec).pool("jobspec = \"own.hbs\"\ncpu = 1.5").start();
     let job = trial.begin("build").await;
