@@ -59,10 +59,12 @@ mod life;
 mod trial;
 
 mod docker;
+mod kubernetes;
 mod nomad;
 mod process;
 
 pub use docker::Docker;
+pub use kubernetes::Kubernetes;
 pub use process::Process;
 pub use trial::{Outbox, Trial, is_running, marker, quoted};
 

@@ -18,13 +18,14 @@ fn grants() -> Vec<(String, String)> {
     role["rules"].as_array().unwrap().iter().flat_map(of_rule).collect()
 }
 
-pub async fn namespace_without(resource: &str, verb: &str) -> KubeNamespace {
+pub async fn namespace_without(resource: &str, verbs: &[&str]) -> KubeNamespace {
     let mut role = KubeNamespace::least_role();
     for rule in
         role["rules"].as_array_mut().unwrap().iter_mut().filter(|rule| rule["resources"] == json!([resource]))
     {
-        rule["verbs"].as_array_mut().unwrap().retain(|granted| granted != verb);
+        rule["verbs"].as_array_mut().unwrap().retain(|granted| !verbs.iter().any(|verb| granted == verb));
     }
+    role["rules"].as_array_mut().unwrap().retain(|rule| rule["verbs"] != json!([]));
     KubeNamespace::with_role(role).await
 }
 
@@ -51,18 +52,19 @@ async fn each_verb_of_the_role_is_needed() {
     // A pod that is placed and never runs costs nothing.
     const NOWHERE: &str = "template: { spec: { nodeName: nowhere } }";
     life(&Rig::build(KubeNamespace::new().await, "", NOWHERE).await).await.unwrap();
-    for (resource, verb) in grants() {
-        let rig = Rig::build(namespace_without(&resource, &verb).await, "", NOWHERE).await;
+    let trials = grants().into_iter().map(async |(resource, verb)| {
+        let rig = Rig::build(namespace_without(&resource, &[&verb]).await, "", NOWHERE).await;
         let error = life(&rig).await.expect_err(&format!("{verb} {resource} is not needed")).to_string();
         assert!(error.contains(&format!("cannot {verb} resource \"{resource}\"")), "{error}");
-    }
+    });
+    futures::future::join_all(trials).await;
 }
 
 #[tokio::test]
 #[ignore = "needs Kubernetes"]
 async fn a_launch_that_is_cut_short_is_partial_and_runs_nothing() {
     for (resource, verb) in [("secrets", "create"), ("jobs", "patch")] {
-        let rig = Rig::build(namespace_without(resource, verb).await, "", "").await;
+        let rig = Rig::build(namespace_without(resource, &[verb]).await, "", "").await;
         let runner = rig.new_runner();
         rig.try_launch(&runner).await.unwrap_err();
         let found = rig.listing().await.remove(0);
@@ -98,9 +100,10 @@ async fn our_token_for_the_cluster_reaches_no_runner() {
 #[tokio::test]
 #[ignore = "needs Kubernetes"]
 async fn a_listing_of_several_pages_is_whole() {
-    let rig = Rig::build(namespace_without("secrets", "create").await, "", "").await;
+    // The Job controller, which all tests share, leaves these alone.
+    let rig = Rig::build(KubeNamespace::new().await, "", "managedBy: example.com/nobody").await;
     for _ in 0..210 {
-        rig.try_launch(&rig.new_runner()).await.unwrap_err();
+        rig.launch().await;
     }
     assert_eq!(rig.listing().await.len(), 210);
 }

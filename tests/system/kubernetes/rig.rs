@@ -27,6 +27,7 @@ pub struct Rig {
     pub namespace: KubeNamespace,
     pub backend: Arc<dyn Backend>,
     config: Config,
+    blueprints: Blueprints,
     secrets: Secrets,
     reported: Notify,
 }
@@ -68,7 +69,14 @@ impl Rig {
             Config::parse(&text, &directory.path().join("ci.toml"), variables.into_iter().collect()).unwrap();
         let secrets = Secrets::new(&config);
         let backend = backend::connect(BackendKind::Kubernetes, &config, &secrets).await.unwrap();
-        Self { namespace, backend, config, secrets, reported: Notify::new() }
+        Self {
+            namespace,
+            backend,
+            blueprints: Blueprints::new(&config).unwrap(),
+            config,
+            secrets,
+            reported: Notify::new(),
+        }
     }
 
     pub fn new_runner(&self) -> RunnerId {
@@ -83,7 +91,7 @@ impl Rig {
 
     pub async fn try_launch(&self, runner: &RunnerId) -> Result<()> {
         let fit = self.config.pools.fit(&["a"].iter().collect())?;
-        let order = Blueprints::new(&self.config)?.order(runner, &fit)?;
+        let order = self.blueprints.order(runner, &fit)?;
         let mut secrets = self.secrets.deliveries(&order.workload).await?;
         let target = Target::Env(JIT_CONFIG_VARIABLE.into());
         secrets.push(Delivery { container: Container::MAIN.into(), target, value: "jit-config".into() });
