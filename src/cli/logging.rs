@@ -19,6 +19,8 @@ pub fn start(format: Format, default_level: Level) -> Result<()> {
     let safe = filter_fn(|event| {
         event.target().starts_with(env!("CARGO_CRATE_NAME")) || *event.level() <= Level::WARN
     });
+    // This library logs each call that fails, and each retry. We report the outcome once, with its cause.
+    let telling = filter_fn(|event| event.target() != "kube_client::client::builder");
     let layer = fmt::layer().with_writer(std::io::stderr).with_target(false);
     let has_colour =
         std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
@@ -27,7 +29,12 @@ pub fn start(format: Format, default_level: Level) -> Result<()> {
         Format::Json => layer.json().flatten_event(true).boxed(),
     };
     tracing_subscriber::registry()
-        .with(layer.with_filter(wanted.context("RUST_LOG is not valid")?).with_filter(safe))
+        .with(
+            layer
+                .with_filter(wanted.context("RUST_LOG is not valid")?)
+                .with_filter(safe)
+                .with_filter(telling),
+        )
         .init();
     Ok(())
 }

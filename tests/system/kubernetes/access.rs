@@ -1,6 +1,7 @@
 //! The Role, our credentials, and launches that are cut short or repeated.
 
 use anyhow::Result;
+use futures::{StreamExt, stream};
 use gha_dispatcher::model::{BackendReport, Observed, Phase};
 use serde_json::{Value, json};
 
@@ -102,8 +103,6 @@ async fn our_token_for_the_cluster_reaches_no_runner() {
 async fn a_listing_of_several_pages_is_whole() {
     // The Job controller, which all tests share, leaves these alone.
     let rig = Rig::build(KubeNamespace::new().await, "", "managedBy: example.com/nobody").await;
-    for _ in 0..210 {
-        rig.launch().await;
-    }
+    stream::iter(0..210).map(|_| rig.launch()).buffer_unordered(10).count().await;
     assert_eq!(rig.listing().await.len(), 210);
 }

@@ -140,3 +140,43 @@ async fn a_runner_that_cannot_start_is_given_up_with_its_reason() {
     let keys = "image = 'absent:1'\npull = 'never'\nstart_timeout = '15s'";
     Trial::new(Kubernetes::new().await).await.pool(keys).start().fails_with("ErrImageNeverPull").await;
 }
+
+/// A daemon whose only kubeconfig is `kubeconfig`.
+fn with_kubeconfig(github: &GitHub, keys: &str, kubeconfig: &str) -> Setup {
+    let config = format!("github.url = {:?}\n[kubernetes]\n{keys}\n{}", github.url(REPOSITORY), pool(""));
+    Setup::new(&config).env("GITHUB_TOKEN", github.token()).file("kubeconfig", kubeconfig)
+}
+
+#[tokio::test]
+async fn credentials_that_cannot_work_end_the_daemon_and_are_not_quoted() {
+    let github = GitHub::start(Settings::default()).await.unwrap();
+    for (keys, kubeconfig, words) in [
+        ("", "", "there is no kubeconfig"),
+        ("context = 'prod'", "", "names a `context`, but there is no kubeconfig"),
+        ("kubeconfig = 'absent'", "", "absent"),
+        ("kubeconfig = 'kubeconfig'\ncontext = 'prod'", "contexts: []", "context: prod"),
+        ("kubeconfig = 'kubeconfig'", "users: [{ name: a, user: s3cret }]", "is not a valid kubeconfig"),
+    ] {
+        let mut dispatcher = with_kubeconfig(&github, keys, kubeconfig).start();
+        assert!(!dispatcher.exit().await.success());
+        let log = dispatcher.log();
+        assert!(log.contains(words) && !log.contains("s3cret"), "{log}");
+    }
+}
+
+#[tokio::test]
+async fn a_cluster_that_is_away_is_reported_once_and_waited_for() {
+    let github = GitHub::start(Settings::default()).await.unwrap();
+    // Bound and not listening, so that each connection is refused.
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let kubeconfig = json!({
+        "current-context": "a",
+        "contexts": [{ "name": "a", "context": { "cluster": "a" } }],
+        "clusters": [{ "name": "a", "cluster": { "server": format!("http://{}", socket.local_addr().unwrap()) } }],
+    });
+    let mut dispatcher =
+        with_kubeconfig(&github, "kubeconfig = 'kubeconfig'", &kubeconfig.to_string()).start();
+    dispatcher.logs(&["WARN", "cannot list jobs: cannot reach Kubernetes: Connection refused"]).await;
+    assert!(dispatcher.is_running() && !dispatcher.log().contains("ERROR"));
+}
