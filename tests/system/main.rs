@@ -10,5 +10,6 @@ mod kubernetes;
 mod nomad;
 mod openapi;
 mod process;
+mod simulation;
 mod sources;
 mod workloads;

@@ -1,0 +1,94 @@
+//! One run of the real daemon, from its start to its end.
+
+use std::{path::Path, pin::pin, sync::Arc};
+
+use futures::FutureExt;
+use gha_dispatcher::{
+    backend::Backend,
+    config::Config,
+    daemon::{Daemon, Services, Setup},
+    github::{self, Transport},
+    model::BackendKind,
+    secrets::Secrets,
+};
+use tokio::time::{Duration, sleep};
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use super::{backend::MemoryBackend, link::Link, referee::POOL_SECRET, world::World};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Deployment {
+    Ours,
+    Theirs,
+}
+
+pub struct Copy {
+    pub link: Arc<Link>,
+    sigterm: CancellationToken,
+}
+
+impl Copy {
+    pub fn start(world: &Arc<World>, deployment: Deployment) -> Arc<Self> {
+        let copy = Arc::new(Self { link: Link::new(world, deployment), sigterm: CancellationToken::new() });
+        let span = tracing::info_span!("copy", of = ?deployment, number = world.referee.count_copy());
+        tokio::spawn(copy.clone().live().instrument(span));
+        copy
+    }
+
+    pub fn kill(&self) {
+        tracing::info!("WORLD: SIGKILL");
+        self.link.dead.cancel();
+    }
+
+    pub async fn terminate(&self) {
+        tracing::info!("WORLD: SIGTERM");
+        self.sigterm.cancel();
+        self.link.dead.cancelled().await;
+    }
+
+    async fn live(self: Arc<Self>) {
+        let mut life = pin!(std::panic::AssertUnwindSafe(self.run()).catch_unwind());
+        while !self.link.dead.is_cancelled() {
+            tokio::select! {
+                biased;
+                () = self.link.dead.cancelled() => {}
+                () = self.link.is_suspended() => self.link.is_awake().await,
+                outcome = &mut life => {
+                    self.link.world.referee.require(outcome.is_ok(), || "the daemon has panicked".into());
+                    self.link.dead.cancel();
+                }
+            }
+        }
+    }
+
+    async fn run(&self) {
+        let (world, deployment) = (&self.link.world, self.link.deployment);
+        let config = config(world, deployment);
+        let secrets = Secrets::new(&config);
+        // A start that fails is tried again, as any supervisor would.
+        let github = loop {
+            match github::connect_through(Transport::Memory(self.link.router()), &config, &secrets).await {
+                Ok(github) => break github,
+                Err(error) => tracing::error!("{error:#}"),
+            }
+            sleep(Duration::from_secs(1)).await;
+        };
+        let backend: Arc<dyn Backend> = Arc::new(MemoryBackend::new(self.link.clone(), config.owner.clone()));
+        let services = Services { github, backends: [(BackendKind::Process, backend)].into(), secrets };
+        let referee = world.referee.clone();
+        Daemon::new(Setup::new(config).unwrap(), services)
+            .observed_by(move |snapshot, plan| referee.see_plan(deployment, snapshot, plan))
+            .run(self.sigterm.cancelled())
+            .await;
+    }
+}
+
+pub fn config(world: &World, deployment: Deployment) -> Config {
+    let text = match deployment {
+        Deployment::Ours => world.scenario.our_config(),
+        Deployment::Theirs => world.scenario.their_config(),
+    };
+    let environment = [("GITHUB_TOKEN", world.github.token()), ("NPM_TOKEN", POOL_SECRET.into())];
+    Config::parse(&text, Path::new("/simulated.toml"), environment.into_iter().collect()).unwrap()
+}

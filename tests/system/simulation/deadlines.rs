@@ -1,0 +1,210 @@
+//! The deadlines and the back-off, one fault at a time.
+
+use std::time::Duration;
+
+use gha_dispatcher::{
+    model::{Metadata, RegistrationId},
+    sim::{Conduct, Failure, Job, Route, State},
+};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{
+    copy::{Deployment, config},
+    fault::Fault,
+    scenario::{START_TIMEOUT, Scenario},
+    world::{REPOSITORY, Simulation, World},
+};
+
+const fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+impl World {
+    pub fn queue(&self, job: Job) {
+        self.github.queue(REPOSITORY, job);
+    }
+
+    pub async fn within(&self, deadline: Duration, what: &str, condition: impl FnMut(&State) -> bool) {
+        let outcome = timeout(deadline, self.github.wait_until(condition)).await;
+        assert!(outcome.is_ok(), "not within {deadline:?}: {what}");
+    }
+
+    /// The registrations, beside the one that is not ours, and the workloads.
+    fn parts(&self) -> (usize, usize) {
+        (self.github.counts().registrations - 1, self.cluster.state().workloads.len())
+    }
+
+    fn launches(&self) -> Vec<Instant> {
+        let requests = self.github.traffic().requests.into_iter();
+        requests
+            .filter(|request| request.route == Route::GenerateJitConfig)
+            .map(|request| request.at)
+            .collect()
+    }
+
+    fn logs(&self, text: &str) -> bool {
+        self.referee.log().contains(text)
+    }
+
+    fn set_conduct(&self, label: &str, conduct: Conduct) {
+        self.github.faults(|faults| drop(faults.runners.insert(label.into(), conduct.into())));
+    }
+}
+
+#[test]
+fn all_of_a_runner_goes_within_5_s_of_its_end() {
+    for takes in [0, 1, 20] {
+        Simulation::test(Scenario::quiet(), async |world| {
+            world.start_daemon();
+            world.queue(Job::new("build", ["ci"]).takes(seconds(takes)).matrix(3));
+            world.within(seconds(30), "the jobs end", |github| github.counts().succeeded == 3).await;
+            sleep(seconds(5)).await;
+            assert_eq!((world.parts(), world.launches().len()), ((0, 0), 3));
+        });
+    }
+}
+
+#[test]
+fn what_a_crash_left_at_any_step_goes_within_8_s_of_start_up() {
+    Simulation::test(Scenario::quiet(), async |world| {
+        let config = config(world, Deployment::Ours);
+        let profile = config.pools.fit(&["ci"].iter().collect()).unwrap().profile();
+        for (has_registration, has_secret, has_job) in [
+            (true, false, false),
+            (true, true, false),
+            (false, true, false),
+            (false, true, true),
+            (false, false, true),
+        ] {
+            let runner = config.owner.new_runner();
+            if has_registration {
+                world.github.register(REPOSITORY, runner.as_str(), &["ci"]);
+            }
+            if has_secret {
+                world.cluster.put_secret(&runner, Deployment::Ours, "spent".into());
+            }
+            if has_job {
+                let (dispatcher, profile) = (config.name.clone(), profile.clone());
+                let metadata = Metadata { dispatcher, profile, registration: RegistrationId(1) };
+                world.cluster.put_job(world, &runner, Deployment::Ours, metadata);
+            }
+        }
+        sleep(seconds(1)).await;
+        assert_eq!(world.parts(), (2, 4));
+        world.start_daemon();
+        sleep(seconds(8)).await;
+        assert_eq!(world.parts(), (0, 0));
+    });
+}
+
+#[test]
+fn a_registration_whose_reply_was_lost_goes_within_8_s() {
+    Simulation::test(Scenario::quiet(), async |world| {
+        world.start_daemon();
+        sleep(seconds(10)).await;
+        world.github.faults(|faults| faults.lose_registration_replies = 1);
+        world.queue(Job::new("build", ["ci"]).endless());
+        world.within(seconds(5), "a registration is made", |github| github.counts().registered == 2).await;
+        sleep(seconds(8)).await;
+        assert_eq!((world.github.counts().running, world.parts(), world.launches().len()), (1, (1, 1), 2));
+    });
+}
+
+#[test]
+fn a_failing_shape_is_probed_ever_more_slowly_until_one_success() {
+    for conduct in [Conduct::Exits(0), Conduct::VersionRefused] {
+        Simulation::test(Scenario::quiet(), async |world| {
+            world.set_conduct("big", conduct);
+            world.start_daemon();
+            world.queue(Job::new("build", ["big"]).endless());
+            sleep(seconds(300)).await;
+            let gaps: Vec<_> = world.launches().windows(2).map(|pair| pair[1] - pair[0]).collect();
+            assert_eq!(gaps.len(), 11, "{gaps:?}");
+            // The rest of a gap is the runner's short life, and the reading of GitHub after it.
+            for (gap, delay) in gaps.iter().zip([0, 0, 1, 2, 4, 8, 16, 32, 60, 60, 60]) {
+                assert!((seconds(delay)..seconds(delay + 2)).contains(gap), "{gaps:?}");
+            }
+            assert_eq!(world.logs("GitHub refuses this version"), conduct == Conduct::VersionRefused);
+
+            world.queue(Job::new("other", ["ci"]));
+            world
+                .within(seconds(4), "another shape is served", |github| github.counts().succeeded == 1)
+                .await;
+
+            world.queue(Job::new("more", ["big"]).endless().matrix(5));
+            world.set_conduct("big", Conduct::Works);
+            world.within(seconds(62), "a probe succeeds", |github| github.counts().running > 0).await;
+            world.within(seconds(4), "the rest follow at once", |github| github.counts().running == 6).await;
+        });
+    }
+}
+
+#[test]
+fn failures_are_counted_while_github_removes_no_registration() {
+    Simulation::test(Scenario::quiet(), async |world| {
+        world.set_conduct("ci", Conduct::Exits(0));
+        world.github.fail(Failure::lasting(seconds(600)).on(Route::DeleteRunner));
+        world.start_daemon();
+        world.queue(Job::new("build", ["ci"]));
+        sleep(seconds(60)).await;
+        assert_eq!(world.launches().len(), 8);
+    });
+}
+
+#[test]
+fn the_start_deadline_runs_from_placement() {
+    Simulation::test(Scenario::quiet(), async |world| {
+        world.begin(Fault::NoRoom);
+        world.begin(Fault::NeverStarts);
+        world.start_daemon();
+        world.queue(Job::new("build", ["ci"]));
+        sleep(5 * START_TIMEOUT).await;
+        assert!(world.logs("is waiting for room: memory is exhausted"));
+        world.end(Fault::NoRoom);
+        sleep(START_TIMEOUT - seconds(1)).await;
+        assert_eq!(world.launches().len(), 1);
+        world.end(Fault::NeverStarts);
+        world
+            .within(seconds(4), "another runner takes the job", |github| github.counts().succeeded == 1)
+            .await;
+        assert!(world.logs("not online within 20s: pulling the image"));
+    });
+}
+
+#[test]
+fn a_runner_that_hangs_after_its_job_frees_its_room_whatever_the_idle_timeout() {
+    let scenario = Scenario { idle_timeout: seconds(3600), max: [1, 1], ..Scenario::quiet() };
+    Simulation::test(scenario, async |world| {
+        world.set_conduct("ci", Conduct::HangsAfterJob);
+        world.start_daemon();
+        world.queue(Job::new("build", ["ci"]).takes(seconds(5)).matrix(2));
+        world.within(seconds(50), "both jobs run", |github| github.counts().succeeded == 2).await;
+    });
+}
+
+#[test]
+fn jobs_that_come_and_go_between_two_polls_are_not_failures() {
+    Simulation::test(Scenario::quiet(), async |world| {
+        world.start_daemon();
+        for _ in 0..40 {
+            world.queue(Job::new("build", ["ci"]).matrix(2));
+            sleep(Duration::from_millis(700)).await;
+        }
+        world.within(seconds(10), "all jobs run", |github| github.counts().succeeded == 80).await;
+        sleep(seconds(40)).await;
+        assert!(!world.logs("a runner failed"));
+        assert_eq!(world.parts(), (0, 0));
+    });
+}
+
+#[test]
+fn a_launch_that_lost_its_reply_and_took_a_job_has_not_failed() {
+    Simulation::test(Scenario::quiet(), async |world| {
+        world.cluster.state().loses_a_launch_reply = true;
+        world.start_daemon();
+        world.queue(Job::new("build", ["ci"]).takes(seconds(60)));
+        sleep(seconds(70)).await;
+        assert_eq!((world.github.counts().succeeded, world.parts()), (1, (0, 0)));
+        assert_eq!(world.github.traffic().calls(Route::DeleteRunner), 0);
+    });
+}

@@ -1,0 +1,165 @@
+//! What can go wrong.
+
+use std::{sync::Arc, time::Duration};
+
+use gha_dispatcher::sim::{Conduct, Resource};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::{
+    copy::{Copy, Deployment},
+    world::World,
+};
+
+macro_rules! faults {
+    ($($(#[$doc:meta])* $name:ident => $recovery:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum Fault {
+            $($(#[$doc])* $name,)*
+        }
+
+        impl Fault {
+            pub const ALL: &[Self] = &[$(Self::$name,)*];
+
+            /// The longest that a job may stall once this fault, and no other, is over.
+            pub fn recovery(self) -> Duration {
+                Duration::from_secs(match self { $(Self::$name => $recovery,)* })
+            }
+        }
+    };
+}
+
+faults! {
+    /// The daemon dies just before or after one of its writes, and is started again.
+    Crash => 100,
+    /// The daemon is asked to stop, and is started again.
+    Restart => 100,
+    /// The daemon gets no CPU, and then carries on with what it knew.
+    Suspension => 100,
+    SecondCopy => 100,
+    /// The time of day here and at GitHub drift apart by up to a day, and back.
+    ClockJump => 100,
+
+    GitHubAway => 100,
+    /// Half of the requests get a 502.
+    GitHubErrors => 100,
+    /// Half of the requests take effect, and lose their reply.
+    GitHubLostReplies => 100,
+    /// Requests and replies are slow, overtake each other, and may take effect after we gave up.
+    GitHubDelays => 100,
+    /// Half of the reads repeat an earlier reply, so that news is taken back.
+    GitHubOldReplies => 100,
+    GitHubStaleListings => 100,
+    /// Busy runners are listed as idle.
+    StaleBusyFlags => 100,
+    Throttle => 100,
+    SpentQuota => 100,
+    /// Every request gets a 401.
+    RefusedToken => 100,
+    DroppedRegistrations => 100,
+    /// GitHub hands no job to any runner.
+    HeldAssignments => 100,
+
+    BackendAway => 100,
+    BackendErrors => 100,
+    BackendLostReplies => 100,
+    /// Calls are slow, and may take effect after we gave up.
+    BackendDelays => 100,
+    BackendLostEvents => 100,
+    /// Events come late, twice and out of order.
+    BackendUnrulyEvents => 100,
+    /// Listings show the workloads as they were when the fault began.
+    BackendStaleListings => 100,
+    NoRoom => 100,
+
+    /// Workloads are placed, and stay in their image pull.
+    NeverStarts => 100,
+    NeverConnects => 100,
+    /// With exit code 0.
+    ExitsWithoutJob => 100,
+    HangsAfterJob => 100,
+    RunnerDies => 100,
+    /// Someone removes a workload behind our back.
+    WorkloadPurged => 100,
+    /// A node dies with its runners, and the backend takes a while to say so.
+    LostNode => 100,
+    /// The backend loses touch with a node whose runners work on.
+    CutOffNode => 100,
+}
+
+/// A fault, and when it holds.
+#[derive(Clone, Copy, Debug)]
+pub struct Strike {
+    pub fault: Fault,
+    pub at: Duration,
+    pub lasts: Duration,
+}
+
+impl Strike {
+    /// Most faults only need to be in force: whatever they affect asks the world about them.
+    pub async fn play(self, world: Arc<World>) {
+        let Self { fault, at, lasts } = self;
+        sleep(at).await;
+        let end = Instant::now() + lasts;
+        world.begin(fault);
+        tune_github(&world);
+        match fault {
+            Fault::Crash => {
+                let copy = world.first_copy();
+                copy.link.light_fuse(world.random(|random| random.u32(..12)));
+                let _ = timeout(lasts, copy.link.has_blown()).await;
+                copy.kill();
+                sleep(world.up_to(Duration::from_secs(3))).await;
+                world.replace(&copy);
+            }
+            Fault::Restart => {
+                let copy = world.first_copy();
+                copy.terminate().await;
+                world.replace(&copy);
+            }
+            Fault::Suspension => {
+                let copy = world.first_copy();
+                copy.link.suspend_until(end);
+                sleep_until(end).await;
+            }
+            Fault::SecondCopy => {
+                let copy = Copy::start(&world, Deployment::Ours);
+                sleep_until(end).await;
+                if world.coin() { copy.kill() } else { copy.terminate().await }
+            }
+            Fault::LostNode | Fault::CutOffNode => world.cluster.lose_node(&world, fault, end).await,
+            Fault::RunnerDies => world.cluster.kill_one(&world),
+            Fault::WorkloadPurged => world.cluster.purge_one(&world),
+            Fault::DroppedRegistrations => world.github.drop_idle_runners(),
+            _ => {
+                match fault {
+                    Fault::Throttle => world.github.throttle(lasts),
+                    Fault::SpentQuota => world.github.spend_quota(Resource::Core, 3, lasts),
+                    Fault::BackendAway => world.cluster.break_watches(),
+                    Fault::BackendStaleListings => world.cluster.freeze_listings(&world, end).await,
+                    _ => {}
+                }
+                sleep_until(end).await;
+            }
+        }
+        world.end(fault);
+        tune_github(&world);
+    }
+}
+
+/// Sets the simulated GitHub's own switches to the faults in force.
+fn tune_github(world: &World) {
+    let lag = |fault, seconds| Duration::from_secs(if world.suffers(fault) { seconds } else { 0 });
+    world.github.faults(|faults| {
+        faults.outage = world.suffers(Fault::GitHubAway);
+        faults.hold_assignment = world.suffers(Fault::HeldAssignments);
+        faults.stale_listings = lag(Fault::GitHubStaleListings, 15);
+        faults.stale_busy = lag(Fault::StaleBusyFlags, 600);
+    });
+    let conducts = [
+        (Fault::NeverConnects, Conduct::NeverConnects),
+        (Fault::ExitsWithoutJob, Conduct::Exits(0)),
+        (Fault::HangsAfterJob, Conduct::HangsAfterJob),
+    ];
+    let conduct = conducts.into_iter().find(|(fault, _)| world.suffers(*fault));
+    world.github.configure(|settings| settings.runner.conduct = conduct.map_or(Conduct::Works, |(_, it)| it));
+}

@@ -1,0 +1,22 @@
+//! The real daemon on a paused clock, with GitHub and a backend in memory. docs/promises.md says what
+//! it shows.
+//!
+//! ```text
+//! scenario ─ fault ─┐                 ┌─ simulated GitHub
+//!                   copy ─── link ────┤
+//! trial ─ referee ──┘                 └─ backend ─ cluster
+//! ```
+
+mod backend;
+mod cluster;
+mod copy;
+mod deadlines;
+mod fault;
+mod limits;
+mod link;
+mod referee;
+mod scenario;
+mod seeds;
+mod trial;
+mod week;
+mod world;
