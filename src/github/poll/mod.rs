@@ -224,7 +224,8 @@ impl<'a> Poller<'a> {
         let lists = lists.filter(|(list, (_, intervals))| {
             *intervals == 1 || (list.readings.read.is_none() && list.readings.failures == 0)
         });
-        let runs = self.runs.values().filter(|run| run.bears_on_queue());
+        let now = Instant::now();
+        let runs = self.runs.values().filter(|run| run.bears_on_queue(now));
         lists.map(|(list, _)| list.readings.read).chain(runs.map(|run| run.jobs.readings.read)).min()?
     }
 

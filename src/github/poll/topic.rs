@@ -20,6 +20,8 @@ pub const HURRIED: Duration = Duration::from_secs(1);
 const LIVELY_FOR: Duration = Duration::from_secs(10);
 /// The longest that a run goes unread while the budget has anything left.
 const NEGLECT: Duration = Duration::from_secs(60);
+/// How long a run that was never read comes before all else.
+const BACKLOG_AFTER: Duration = Duration::from_secs(10);
 const LONGEST_RETRY: Duration = Duration::from_secs(15);
 
 /// When something was read, and whether it is being read now.
@@ -92,6 +94,8 @@ pub enum Priority {
     First,
     /// A job is likely to appear, or the planner is waiting.
     Soon,
+    /// It was found with more runs than the budget can read at once, as at start-up.
+    Backlog,
     /// It has had no turn for too long.
     Neglected,
     /// Only while the budget has some to spare.
@@ -124,9 +128,14 @@ impl Run {
     }
 
     /// Whether the picture of the queue is only as fresh as the last reading of this run. One that
-    /// keeps failing is passed over, or it would hold up every other.
-    pub fn bears_on_queue(&self) -> bool {
-        (self.has_queued || self.jobs.readings.read.is_none()) && self.jobs.readings.failures < 3
+    /// keeps failing, or is in a backlog, is passed over, or it would hold up every other.
+    pub fn bears_on_queue(&self, now: Instant) -> bool {
+        let is_new = self.jobs.readings.read.is_none() && !self.is_in_backlog(now);
+        (self.has_queued || is_new) && self.jobs.readings.failures < 3
+    }
+
+    fn is_in_backlog(&self, now: Instant) -> bool {
+        self.jobs.readings.read.is_none() && self.touched + BACKLOG_AFTER <= now
     }
 
     /// When to read it next, and how readily.
@@ -135,7 +144,9 @@ impl Run {
         let job_ended = wants.runs.get(&self.summary.id).copied();
         let is_lively = now < self.stirred.max(job_ended.unwrap_or(self.stirred)) + LIVELY_FOR;
         let hurried = HURRIED.min(interval);
-        let (period, priority) = if readings.read.is_none() || readings.is_older_than(job_ended) {
+        let (period, priority) = if self.is_in_backlog(now) {
+            (hurried, Priority::Backlog)
+        } else if readings.read.is_none() || readings.is_older_than(job_ended) {
             (hurried / 4, Priority::First)
         } else if readings.read < Some(self.touched)
             || (self.has_queued && readings.is_older_than(wants.jobs_after))
