@@ -9,7 +9,7 @@ const FIRST_DELAY: Duration = Duration::from_secs(1);
 const LONGEST_DELAY: Duration = Duration::from_secs(60);
 
 /// A shape's failures in a row. One success removes the record.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Streak {
     failures: u32,
     pub last_cause: Arc<str>,
@@ -24,10 +24,6 @@ pub struct BackOff {
 }
 
 impl Streak {
-    pub fn new() -> Self {
-        Self { failures: 0, last_cause: "".into(), backoff: None }
-    }
-
     pub fn add_failure(&mut self, cause: Arc<str>, launched: Instant, now: Instant) {
         self.failures = self.failures.saturating_add(1);
         self.last_cause = cause;

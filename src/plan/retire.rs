@@ -14,8 +14,7 @@ use tokio::time::Instant;
 use super::{
     Action, Fate, Plan, Snapshot, Step,
     demand::Crowding,
-    runner::{Call, Registration, Runner, Work, Workload},
-    snapshot::last_words,
+    runner::{Call, Registration, Runner, Since, Work, Workload},
 };
 use crate::{
     config::Config,
@@ -28,6 +27,8 @@ const ORPHAN_GRACE: Duration = Duration::from_secs(3);
 const OUTDATED_GRACE: Duration = Duration::from_secs(10);
 /// For runners whose pool is gone.
 const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+/// The most that a runner gets to exit after its job, or to connect again, whatever its idle timeout.
+const LONGEST_GRACE: Duration = Duration::from_secs(30);
 /// How long each shape's latest failure is kept for its logs.
 const KEEP_FAILED: Duration = Duration::from_secs(3600);
 /// How long a record outlives its runner, to recognise late reports.
@@ -106,8 +107,11 @@ impl<'a> Review<'a> {
         if runner.is_busy() {
             return None;
         }
+        self.wants.registrations |=
+            matches!(runner.registration.is, Registration::Made(_, due) if due <= self.now);
         let pool = self.pool(runner);
         let idle_timeout = pool.map_or(DEFAULT_IDLE_TIMEOUT, |pool| pool.idle_timeout);
+        let grace = idle_timeout.clamp(ORPHAN_GRACE, LONGEST_GRACE);
         let is_online = runner.registration.is.presence() == Some(Presence::Idle);
         let is_outdated = runner.profile.as_ref().is_none_or(|profile| {
             self.config.pools.shape(&profile.shape).is_none_or(|shape| shape.revision != profile.revision)
@@ -120,14 +124,12 @@ impl<'a> Review<'a> {
                 let has_vanished = runner.witnessed && runner.work == Work::None;
                 is_sure.then(|| if has_vanished { failed("its workload has vanished") } else { Fate::Orphan })
             }
-            (_, Work::Done(_, at), _) => {
-                self.has_passed(at, idle_timeout.max(ORPHAN_GRACE)).then_some(Fate::Finished)
-            }
+            (_, Work::Done(_, at), _) => self.has_passed(at, grace).then_some(Fate::Finished),
             (.., Registration::Unlisted(_) | Registration::Removed | Registration::None) => {
-                Some(failed("GitHub no longer lists it"))
+                Some(if self.leaves_work(runner) { Fate::Dropped } else { Fate::Finished })
             }
             (.., Registration::Disconnected(_)) => self
-                .has_passed(runner.registration.since, idle_timeout)
+                .has_passed(runner.registration.since, grace)
                 .then(|| failed("it has lost its connection to GitHub")),
             (Workload::Reported(Phase::Unreachable), ..) if !is_online => {
                 Some(failed("its node does not answer"))
@@ -157,36 +159,39 @@ impl<'a> Review<'a> {
 
     /// Finds out whether a runner that has ended ran a job. Its exit code proves nothing.
     fn inquest(&mut self, runner: &Runner) -> Option<Action> {
-        if runner.work != Work::None || runner.is_busy() {
+        if runner.work != Work::None {
             return Some(Action::Retire(Fate::Finished));
         }
         if !runner.witnessed {
             return Some(Action::Retire(Fate::Orphan));
         }
-        // Its secrets and registration need not wait for the answer.
-        let is_read = self.is_read_since(runner.spent?);
+        let is_read = self.is_read_since(runner.spent.unwrap_or(runner.workload.since));
+        let jobless = || failed(format!("it ended without a job: {}", runner.last_words()));
+        // The calls below settle it. If they fail, the job that waits for a verdict gets the likely one.
+        if is_read && matches!(runner.call, Call::Resting(_)) && !runner.is_busy() && self.leaves_work(runner)
+        {
+            return Some(Action::Retire(jobless()));
+        }
+        // Its secrets and registration need not wait for the reading.
         if runner.phase().is_some() {
             return runner.backend.map(Step::Stop).map(Action::Call);
         }
-        if let Some(id) = runner.registration.is.id() {
-            return Some(Action::Call(Step::Deregister(id)));
-        }
-        // GitHub removes a runner after its job, which may have come and gone between two readings.
-        // So one that is gone has failed only if it left work undone.
-        let labels = &runner.profile.as_ref()?.labels;
-        let left_work = || {
-            self.snapshot
-                .jobs
-                .values()
-                .any(|job| job.status == JobStatus::Queued && labels.serve(&job.labels))
+        let fate = match runner.registration.is {
+            _ if runner.is_busy() => Fate::Finished,
+            registration if registration.id().is_some() => return self.deregister(runner),
+            // GitHub would have removed it after a job.
+            Registration::Removed => jobless(),
+            _ if self.leaves_work(runner) => Fate::Dropped,
+            _ => Fate::Finished,
         };
-        is_read.then(|| {
-            Action::Retire(if runner.registration.is == Registration::Removed || left_work() {
-                failed(format!("it ended without a job: {}", last_words(runner)))
-            } else {
-                Fate::Finished
-            })
-        })
+        is_read.then_some(Action::Retire(fate))
+    }
+
+    /// Whether a job that `runner` could have taken is still queued.
+    fn leaves_work(&self, runner: &Runner) -> bool {
+        let Some(profile) = &runner.profile else { return false };
+        let mut jobs = self.snapshot.jobs.values();
+        jobs.any(|job| job.status == JobStatus::Queued && profile.labels.serve(&job.labels))
     }
 
     /// The next step for a runner whose fate is sealed.
@@ -197,8 +202,7 @@ impl<'a> Review<'a> {
             if !registration.is.is_gone() {
                 return self.deregister(runner);
             }
-            let cannot_have_job = matches!(runner.phase(), Some(Phase::Pending { .. }));
-            if runner.is_busy() || !(cannot_have_job || self.is_read_since(registration.since)) {
+            if !self.is_safe_to_end(runner) {
                 return None;
             }
         }
@@ -210,7 +214,8 @@ impl<'a> Review<'a> {
         }
 
         // GitHub removes the registration of a runner that has had a job. If a listing still has it, so do we.
-        let lingers = registration.is.presence().is_some() && registration.since > runner.workload.since;
+        let lingers = registration.is.presence().is_some()
+            && self.snapshot.registrations_read > Some(runner.workload.since);
         if runner.is_busy() || (runner.work != Work::None && !lingers) {
             self.wants.registrations |= !self.has_passed(runner.workload.since, ORPHAN_GRACE);
         } else if !registration.is.is_gone() && !matches!(registration.is, Registration::Unlisted(_)) {
@@ -218,6 +223,18 @@ impl<'a> Review<'a> {
         }
         let is_needless = runner.workload.is == Workload::None && !runner.is_busy();
         (is_needless && self.has_passed(runner.workload.since, REMEMBER)).then_some(Action::Forget)
+    }
+
+    /// Whether a runner whose registration is gone can be running no job.
+    fn is_safe_to_end(&mut self, runner: &Runner) -> bool {
+        let Since { is: registration, since } = runner.registration;
+        if matches!(runner.phase(), Some(Phase::Pending { .. })) && registration == Registration::Removed {
+            return !runner.is_busy();
+        }
+        // A token that has lost its access is told 404 too. So "gone" holds only once a listing agrees.
+        let is_gone = registration == Registration::Removed || self.snapshot.registrations_read > Some(since);
+        self.wants.registrations |= !is_gone;
+        self.is_read_since(since) && is_gone && !runner.is_busy()
     }
 
     fn deregister(&mut self, runner: &Runner) -> Option<Action> {

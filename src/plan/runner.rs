@@ -8,6 +8,9 @@ use tokio::time::Instant;
 use super::Progress;
 use crate::model::{BackendKind, JobId, Phase, Presence, Profile, RegistrationId, RunId};
 
+/// The exit code of a runner whose version GitHub refuses.
+const VERSION_REFUSED: i64 = 7;
+
 #[derive(Clone, Debug)]
 pub struct Runner {
     /// When we launched it, or first heard of it.
@@ -55,8 +58,8 @@ pub enum Workload {
 pub enum Registration {
     /// There may be one. Only a listing can tell.
     Unknown,
-    /// Made, and not in any listing so far.
-    Made(RegistrationId),
+    /// Made, and not in any listing so far. Listings lag, so only one begun from then on must have it.
+    Made(RegistrationId, Instant),
     Listed(RegistrationId, Presence),
     /// Offline after it had been online.
     Disconnected(RegistrationId),
@@ -92,9 +95,11 @@ pub enum Fate {
     Unneeded,
     /// Its shape has changed, or is gone.
     Outdated,
-
     /// Left over from a launch or a clean-up that was cut short.
     Orphan,
+    /// GitHub removed it while a job still waited. It may have run another, too short for us to see,
+    /// so this is no failure. It counts towards the back-off all the same, in case it never stops.
+    Dropped,
     Failed(Arc<str>),
 }
 
@@ -104,8 +109,8 @@ impl fmt::Display for Fate {
             Self::Finished => "its job is over",
             Self::Unneeded => "no job needs it",
             Self::Outdated => "its pool has changed",
-
             Self::Orphan => "it is left over",
+            Self::Dropped => "GitHub no longer lists it",
             Self::Failed(cause) => cause,
         })
     }
@@ -114,7 +119,7 @@ impl fmt::Display for Fate {
 impl Registration {
     pub fn id(self) -> Option<RegistrationId> {
         match self {
-            Self::Made(id) | Self::Listed(id, _) | Self::Disconnected(id) | Self::Unlisted(id) => Some(id),
+            Self::Made(id, _) | Self::Listed(id, _) | Self::Disconnected(id) | Self::Unlisted(id) => Some(id),
             Self::Unknown | Self::Removed | Self::None => None,
         }
     }
@@ -163,6 +168,23 @@ impl Runner {
         matches!(self.workload.is, Workload::Reported(Phase::Ended { .. }) | Workload::Stopped(_))
     }
 
+    /// Whether we are done with its workload.
+    pub(super) fn is_removed(&self) -> bool {
+        self.fate.is_some() && self.backend.is_some() && self.workload.is == Workload::None
+    }
+
+    /// How its workload ended, in the backend's words.
+    pub(super) fn last_words(&self) -> Arc<str> {
+        match &self.workload.is {
+            Workload::Reported(Phase::Ended { exit_code: Some(VERSION_REFUSED), .. }) => {
+                "GitHub refuses this version of the runner (exit code 7); update the image".into()
+            }
+            Workload::Reported(Phase::Ended { reason, .. }) => reason.as_str().into(),
+            Workload::Stopped(words) => words.clone(),
+            _ => "".into(),
+        }
+    }
+
     /// Whether it holds, or may come to hold, a place on the backend, and so counts against caps.
     pub fn takes_room(&self) -> bool {
         self.call == Call::Launch || !(self.has_ended() || self.workload.is == Workload::None)
@@ -182,7 +204,7 @@ impl Runner {
     /// Whether it has ended, and may be about to count as a failure. A replacement that came first
     /// would escape the back-off.
     fn awaits_verdict(&self) -> bool {
-        self.has_ended() && self.witnessed && !self.is_busy() && !matches!(self.call, Call::Resting(_))
+        self.has_ended() && self.witnessed && !self.is_busy()
     }
 
     /// How near it is to taking a job, if it can still take one.
@@ -195,7 +217,7 @@ impl Runner {
         }
         let is_idle = match self.registration.is {
             Registration::Listed(_, Presence::Idle) => true,
-            Registration::Made(_) | Registration::Listed(_, Presence::Offline) => false,
+            Registration::Made(..) | Registration::Listed(_, Presence::Offline) => false,
             Registration::Unknown if self.call == Call::Launch => false,
             _ => return None,
         };

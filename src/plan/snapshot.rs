@@ -21,8 +21,9 @@ use crate::model::{
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 /// GitHub's listing can call a runner idle that it will not remove, so asking again has to wait.
 const RETRY_BUSY_AFTER: Duration = Duration::from_secs(15);
-/// The exit code of a runner whose version GitHub refuses.
-const VERSION_REFUSED: i64 = 7;
+/// How long GitHub's listings may take to show a registration that we made, and one that we only found.
+const LAG_OF_OUR_OWN: Duration = Duration::from_secs(30);
+const LAG_OF_ONE_FOUND: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug)]
 pub struct Snapshot {
@@ -30,6 +31,8 @@ pub struct Snapshot {
     /// The jobs that are not over.
     pub jobs: BTreeMap<JobId, Job>,
     pub jobs_read: Option<Instant>,
+    /// When the last listing of the registrations began.
+    pub registrations_read: Option<Instant>,
     pub runners: BTreeMap<RunnerId, Runner>,
     /// The backends that have been listed, or have failed to be. Of the others nothing is known.
     pub backends: BTreeMap<BackendKind, Result<(), Arc<str>>>,
@@ -66,6 +69,7 @@ impl Snapshot {
             started: now,
             jobs: BTreeMap::new(),
             jobs_read: None,
+            registrations_read: None,
             runners: BTreeMap::new(),
             backends: BTreeMap::new(),
             streaks: HashMap::new(),
@@ -110,9 +114,17 @@ impl Snapshot {
                         runner.workload.set(Workload::Unlisted, now);
                     }
                 }
-                all.into_iter().for_each(|observed| self.note_workload(backend, observed, now));
+                for observed in all {
+                    self.note_survivor(&observed.runner, begun, now);
+                    self.note_workload(backend, observed, now);
+                }
             }
-            BackendReport::Changed(observed) => self.note_workload(backend, observed, now),
+            BackendReport::Changed(observed) => {
+                if !matches!(observed.phase, Phase::Ended { .. }) {
+                    self.note_survivor(&observed.runner, now, now);
+                }
+                self.note_workload(backend, observed, now);
+            }
             BackendReport::Gone(runner) if self.runners.contains_key(&runner) => {
                 let phase = Phase::Ended { reason: "its workload was removed".into(), exit_code: None };
                 self.note_workload(backend, Observed { runner, metadata: None, phase }, now);
@@ -147,19 +159,7 @@ impl Snapshot {
         let runner = self.runner(id, now);
         runner.call = Call::None;
         match outcome {
-            Outcome::Launched(Launched { asked_github, registration, asked_backend, fate }) => {
-                if runner.registration.is == Registration::Unknown {
-                    let unanswered = if asked_github { Registration::Unknown } else { Registration::None };
-                    runner.registration =
-                        Since { is: registration.map_or(unanswered, Registration::Made), since: now };
-                }
-                if asked_backend && runner.workload.is == Workload::None {
-                    runner.workload.is = Workload::Submitted;
-                }
-                // A listing begun before now proves nothing by lacking it.
-                runner.workload.since = now;
-                fate.into_iter().for_each(|fate| self.seal(id, fate, now));
-            }
+            Outcome::Launched(launched) => self.conclude_launch(id, launched, now),
             Outcome::Deregistered(Removal::Busy) => {
                 runner.call = Call::Resting(now + RETRY_BUSY_AFTER);
                 if let Some(registration) = runner.registration.is.id() {
@@ -168,9 +168,33 @@ impl Snapshot {
             }
             Outcome::Deregistered(Removal::Removed) => runner.registration.set(Registration::Removed, now),
             Outcome::Deregistered(Removal::WasGone) => runner.registration.set(Registration::None, now),
-            Outcome::Stopped => runner.workload.set(Workload::Stopped(last_words(runner)), now),
+            Outcome::Stopped => runner.workload.set(Workload::Stopped(runner.last_words()), now),
             Outcome::Removed => runner.workload.set(Workload::None, now),
             Outcome::Failed => runner.call = Call::Resting(now + RETRY_AFTER),
+        }
+    }
+
+    fn conclude_launch(&mut self, id: &RunnerId, launched: Launched, now: Instant) {
+        let runner = self.runner(id, now);
+        if matches!(runner.registration.is, Registration::Unknown | Registration::Made(..)) {
+            let is = match launched.registration {
+                Some(number) => Registration::Made(number, now + LAG_OF_OUR_OWN),
+                None if launched.asked_github => Registration::Unknown,
+                None => Registration::None,
+            };
+            runner.registration = Since { is, since: now };
+        }
+        if launched.asked_backend && runner.workload.is == Workload::None {
+            runner.workload.is = Workload::Submitted;
+        }
+        // A listing begun before now proves nothing by lacking it.
+        runner.workload.since = now;
+        // Only the reply was lost, if the runner is there.
+        let went_through = runner.phase().is_some_and(|phase| *phase != Phase::Partial)
+            || runner.is_busy()
+            || runner.work != Work::None;
+        if let Some(fate) = launched.fate.filter(|_| !went_through) {
+            self.seal(id, fate, now);
         }
     }
 
@@ -180,9 +204,10 @@ impl Snapshot {
 
     fn seal(&mut self, id: &RunnerId, fate: Fate, now: Instant) {
         let runner = self.runner(id, now);
-        runner.fate = Some(Since { is: fate.clone(), since: now });
-        if let (Fate::Failed(cause), Some(profile), born) = (fate, runner.profile.clone(), runner.born) {
-            self.streaks.entry(profile.shape).or_insert_with(Streak::new).add_failure(cause, born, now);
+        let setback = matches!(fate, Fate::Failed(_) | Fate::Dropped).then(|| fate.to_string());
+        runner.fate = Some(Since { is: fate, since: now });
+        if let (Some(cause), Some(profile), born) = (setback, runner.profile.clone(), runner.born) {
+            self.streaks.entry(profile.shape).or_default().add_failure(cause.into(), born, now);
         }
     }
 
@@ -191,6 +216,8 @@ impl Snapshot {
         let runner = self.runner(id, now);
         if runner.takes_room() {
             runner.fate = None;
+        } else if let Some(fate) = &mut runner.fate {
+            fate.is = Fate::Finished;
         }
         if let Some(profile) = runner.profile.clone() {
             self.streaks.remove(&profile.shape);
@@ -222,6 +249,7 @@ impl Snapshot {
     }
 
     fn note_registrations(&mut self, begun: Instant, all: Vec<model::Registration>, now: Instant) {
+        self.registrations_read = self.registrations_read.max(Some(begun));
         let listed: HashSet<&RunnerId> = all.iter().map(|registration| &registration.runner).collect();
         for (id, runner) in &mut self.runners {
             if listed.contains(id) || runner.call == Call::Launch || runner.registration.since >= begun {
@@ -229,9 +257,8 @@ impl Snapshot {
             }
             match runner.registration.is {
                 Registration::Unknown => runner.registration.set(Registration::None, now),
-                // Listings lag behind a new registration.
-                Registration::Made(_) if now < runner.born + Duration::from_secs(10) => {}
-                Registration::Made(id) | Registration::Listed(id, _) | Registration::Disconnected(id) => {
+                Registration::Made(_, due) if begun < due => {}
+                Registration::Made(id, _) | Registration::Listed(id, _) | Registration::Disconnected(id) => {
                     runner.registration.set(Registration::Unlisted(id), now);
                     runner.spent.get_or_insert(now);
                 }
@@ -267,19 +294,29 @@ impl Snapshot {
         }
     }
 
+    /// A workload that was there `at` a time after we had removed it goes again. A launch that we
+    /// gave up on can still take effect.
+    fn note_survivor(&mut self, id: &RunnerId, at: Instant, now: Instant) {
+        let runner = self.runners.get_mut(id);
+        if let Some(runner) = runner.filter(|runner| runner.is_removed() && runner.workload.since <= at) {
+            let phase = Phase::Ended { reason: "it was removed once already".into(), exit_code: None };
+            runner.workload.set(Workload::Reported(phase), now);
+        }
+    }
+
     fn note_workload(&mut self, backend: BackendKind, observed: Observed, now: Instant) {
         let runner = self.runner(&observed.runner, now);
-        let was_removed =
-            runner.fate.is_some() && runner.workload.is == Workload::None && runner.backend.is_some();
         // What we ended stays ended: reports of it may still be on their way.
-        if runner.has_ended() || was_removed {
+        if runner.has_ended() || runner.is_removed() {
             return;
         }
         runner.backend = Some(backend);
         if let Some(metadata) = observed.metadata {
             runner.profile.get_or_insert(metadata.profile);
             if runner.registration.is == Registration::Unknown {
-                runner.registration.set(Registration::Made(metadata.registration), now);
+                runner
+                    .registration
+                    .set(Registration::Made(metadata.registration, now + LAG_OF_ONE_FOUND), now);
             }
         }
         match &observed.phase {
@@ -291,17 +328,5 @@ impl Snapshot {
             }
         }
         runner.workload.set(Workload::Reported(observed.phase), now);
-    }
-}
-
-/// How a runner's workload ended, in the backend's words.
-pub(super) fn last_words(runner: &Runner) -> Arc<str> {
-    match &runner.workload.is {
-        Workload::Reported(Phase::Ended { exit_code: Some(VERSION_REFUSED), .. }) => {
-            "GitHub refuses this version of the runner (exit code 7); update the image".into()
-        }
-        Workload::Reported(Phase::Ended { reason, .. }) => reason.as_str().into(),
-        Workload::Stopped(words) => words.clone(),
-        _ => "".into(),
     }
 }

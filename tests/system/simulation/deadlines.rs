@@ -47,7 +47,7 @@ impl World {
     }
 
     fn set_conduct(&self, label: &str, conduct: Conduct) {
-        self.github.faults(|faults| drop(faults.runners.insert(label.into(), conduct.into())));
+        self.github.faults(|faults| faults.runners.extend([(label.into(), conduct.into())]));
     }
 }
 
@@ -148,6 +148,23 @@ fn failures_are_counted_while_github_removes_no_registration() {
         world.queue(Job::new("build", ["ci"]));
         sleep(seconds(60)).await;
         assert_eq!(world.launches().len(), 8);
+    });
+}
+
+#[test]
+fn a_404_from_a_token_without_access_ends_no_busy_runner() {
+    Simulation::test(Scenario::quiet(), async |world| {
+        world.github.configure(|settings| settings.runner.boot = seconds(5));
+        world.start_daemon();
+        world.queue(Job::new("build", ["ci"]).takes(seconds(120)));
+        sleep(seconds(4)).await;
+        // The runner misses its start deadline only as far as we can tell.
+        world.begin(Fault::LostAccess);
+        sleep(2 * START_TIMEOUT).await;
+        world.github.fail(Failure::lasting(seconds(30)).on(Route::ListJobs));
+        world.github.fail(Failure::lasting(seconds(30)).on(Route::ListRunners));
+        world.end(Fault::LostAccess);
+        world.within(seconds(120), "the job ends", |github| github.counts().succeeded == 1).await;
     });
 }
 

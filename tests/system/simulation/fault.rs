@@ -55,6 +55,8 @@ faults! {
     SpentQuota => 100,
     /// Every request gets a 401.
     RefusedToken => 100,
+    /// Every request gets a 404, as when the token loses its repository.
+    LostAccess => 100,
     DroppedRegistrations => 100,
     /// GitHub hands no job to any runner.
     HeldAssignments => 100,

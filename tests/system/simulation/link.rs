@@ -110,6 +110,9 @@ impl Link {
         if world.suffers(Fault::RefusedToken) {
             return (StatusCode::UNAUTHORIZED, r#"{"message":"Bad credentials"}"#).into_response();
         }
+        if world.suffers(Fault::LostAccess) {
+            return (StatusCode::NOT_FOUND, r#"{"message":"Not Found"}"#).into_response();
+        }
         if world.strikes(Fault::GitHubErrors) {
             return (StatusCode::BAD_GATEWAY, "<html>Unicorn!</html>").into_response();
         }

@@ -15,7 +15,11 @@ use gha_dispatcher::{
 use secrecy::ExposeSecret;
 use tokio::time::Instant;
 use tracing::{Level, subscriber::DefaultGuard};
-use tracing_subscriber::fmt::{format::Writer, time::FormatTime};
+use tracing_subscriber::{
+    filter::Targets,
+    fmt::{format::Writer, time::FormatTime},
+    prelude::*,
+};
 
 use super::{
     copy::Deployment,
@@ -149,10 +153,14 @@ impl Referee {
 
     /// Takes in all that this thread logs, at every level.
     pub fn read_log(self: &Arc<Self>) -> DefaultGuard {
-        let log = tracing_subscriber::fmt().with_max_level(Level::TRACE).with_ansi(false).with_target(false);
-        tracing::subscriber::set_default(
-            log.with_timer(Since(self.started)).with_writer(self.clone()).finish(),
-        )
+        // As in the product, libraries are heard only when they warn.
+        let ours = ["gha_dispatcher", env!("CARGO_CRATE_NAME")].map(|target| (target, Level::TRACE));
+        let log = tracing_subscriber::fmt::layer().with_ansi(false).with_target(false);
+        let log = log.with_timer(Since(self.started)).with_writer(self.clone());
+        tracing_subscriber::registry()
+            .with(log)
+            .with(Targets::new().with_default(Level::WARN).with_targets(ours))
+            .set_default()
     }
 
     pub fn forget_log(&self) {
