@@ -123,6 +123,7 @@ fn admit_container(container: &Container, workload: &Workload, on_host: bool) ->
             ("privileged", on_host && container.privileged, NEEDS_DOCKER),
             ("read_only_root", on_host && container.read_only_root, NEEDS_DOCKER),
             ("files", on_host && !container.files.is_empty(), NEEDS_DOCKER),
+            ("checks", any_check(has_odd_header), "a header's name has only letters, digits and dashes"),
             ("pull", on_host && container.pull.is_some(), NEEDS_DOCKER),
             ("pull", container.pull == Some(Pull::Never), "Nomad pulls any image that is missing"),
             ("registry_auth", on_host && container.registry_auth.is_some(), NEEDS_DOCKER),
