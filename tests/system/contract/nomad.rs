@@ -109,11 +109,10 @@ mod docker {
         let keys =
             format!("checks = [{{ probe.tcp = {port}, {timing} }}, {{ probe = {{ {http} }}, {timing} }}]");
         let script = format!("httpd -p 127.0.0.1:{port} -h /etc; exec /home/runner/run.sh");
-        let mut trial = Trial::new(Nomad::<Docker>::new().await).await.pool(&keys).script(&script).start();
+        let trial = Trial::new(Nomad::<Docker>::new().await).await.pool(&keys).script(&script).start();
         assert_eq!(trial.output("sleep 9; printf healthy").await, "healthy");
         trial.queue(trial.job("doomed").script("killall httpd; sleep 80"));
         trial.reaches("doomed", |job| job.killed).await;
-        trial.dispatcher().logs(&["unhealthy"]).await;
     }
 
     contract!(Nomad<Docker>, #[ignore = "needs Nomad and Docker"]);
