@@ -11,6 +11,11 @@ namespace "ci" {
       capabilities = ["write", "list", "destroy"]
     }
 
+    # The lock by which copies elect a leader, if the config has [standby].
+    path "gha-dispatcher/lock/*" {
+      capabilities = ["write", "read", "destroy"]
+    }
+
     # The variables that the config names in `nomad_variable`, if any.
     path "ci/*" {
       capabilities = ["read"]

@@ -1,9 +1,12 @@
 //! The command line, one file a command.
 
 mod check;
+mod cleanup;
 mod demo;
+mod drain;
 mod health;
 mod logging;
+mod origin;
 mod render;
 mod run;
 
@@ -28,7 +31,7 @@ struct Cli {
     command: Command,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 struct Common {
     /// The config file [default: gha-dispatcher.toml]
     #[arg(short, long, global = true, value_name = "FILE")]
@@ -48,6 +51,10 @@ enum Command {
     Check(check::Check),
     /// Print what a job with these labels would launch
     Render(render::Render),
+    /// Have the daemon on this host stop launching, and wait for its busy runners
+    Drain(drain::Drain),
+    /// With no daemon running, remove all that this dispatcher owns and no job uses
+    Cleanup(cleanup::Cleanup),
     /// Exit with 0 if the daemon on this host is alive, and else with 1
     Health(health::Health),
     /// The runner program of the simulated GitHub
@@ -78,6 +85,8 @@ pub fn main() -> ExitCode {
         Command::Run(run) => block_on(run.run(&common)).flatten(),
         Command::Check(check) => check.run(&common),
         Command::Render(render) => render.run(&common),
+        Command::Drain(drain) => block_on(drain.run(&common)).flatten(),
+        Command::Cleanup(cleanup) => block_on(cleanup.run(&common)).flatten(),
         Command::Health(health) => block_on(health.run(&common)).flatten(),
         Command::SimRunner { .. } => return block_on(sim::runner::run()).unwrap_or(ExitCode::FAILURE),
     };

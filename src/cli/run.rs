@@ -1,65 +1,59 @@
 //! `run`: the daemon.
 
-use std::path::Path;
-
-use anyhow::{Result, ensure};
+use anyhow::Result;
+use futures::{Stream, StreamExt, stream};
 use tokio::{
     signal::unix::{SignalKind, signal},
-    sync::watch,
+    task::spawn_blocking,
 };
-use tracing::Level;
+use tokio_util::sync::CancellationToken;
+use tracing::{Level, info};
 
-use super::{Common, logging};
+use super::{Common, logging, origin::Origin};
 use crate::{
-    config::{Config, Environment},
-    daemon::{Daemon, Services, Setup},
+    daemon::{self, Controls, Setup},
     web::Web,
 };
 
 #[derive(clap::Args)]
 pub struct Run {
-    /// Serve this repository with GitHub's official runner image, in place of a config file
-    #[arg(long, value_name = "OWNER/NAME")]
-    repo: Option<String>,
-    /// Where the runners of --repo run [default: nomad]
-    #[arg(long, requires = "repo", value_parser = ["nomad", "kubernetes", "docker"])]
-    backend: Option<String>,
+    #[command(flatten)]
+    origin: Origin,
 }
 
 impl Run {
     pub async fn run(self, common: &Common) -> Result<()> {
         logging::start(common.log_format, Level::INFO)?;
-        let shutdown = termination()?;
-        let setup = match &self.repo {
-            Some(repo) => {
-                ensure!(common.config.is_none(), "--repo stands in for a config file; give one or the other");
-                stand_in(repo, self.backend.as_deref().unwrap_or("nomad"))?
-            }
-            None => common.load()?,
-        };
+        let (terminated, hangups) = (termination()?, hangups()?);
+        let common = common.clone();
+        let load = move || Setup::new(self.origin.config(&common)?);
+
+        let setup = load()?;
         let config = &setup.config;
-        let status = watch::Sender::default();
-        let _web = Web::start(config, status.subscribe()).await?;
-        let services = Services::connect(config).await?;
         let (version, url, runners) =
             (env!("CARGO_PKG_VERSION"), &config.github.site.url, config.owner.prefix());
-        tracing::info!(version, name = &*config.name, url, runners = format!("{runners}*"), "starting");
-        Daemon::new(setup, services).publishing(status).run(shutdown).await;
-        tracing::info!("stopped; runners carry on");
+        info!(version, name = &*config.name, url, runners = format!("{runners}*"), "starting");
+        let controls = Controls::default();
+        let _web = Web::start(config, &controls).await?;
+
+        let stop = CancellationToken::new();
+        let stop_on_drop = stop.clone().drop_guard();
+        tokio::spawn(async move {
+            terminated.await;
+            info!("stopping");
+            drop(stop_on_drop);
+        });
+        // On a thread of its own, as rendering every shape of a large config would pause launching.
+        let reloads = hangups.then(|()| async { spawn_blocking(load.clone()).await? });
+        daemon::serve(setup, controls, reloads, stop).await?;
+        info!("stopped; runners carry on");
         Ok(())
     }
 }
 
-/// The config that `--repo` stands for. The repository may also be a whole address.
-fn stand_in(repo: &str, backend: &str) -> Result<Setup> {
-    let url = if repo.contains("://") { repo.to_owned() } else { format!("https://github.com/{repo}") };
-    let architecture = if cfg!(target_arch = "aarch64") { "arm64" } else { "x64" };
-    let text = format!(
-        "github.url = {}\n{backend} = {{}}\n[pools.default]\nlabels = ['self-hosted', 'linux', '{backend}', '{architecture}']\n\
-         architecture = '{architecture}'",
-        toml::Value::from(url)
-    );
-    Setup::new(Config::parse(&text, Path::new("--repo"), Environment::of_process())?)
+fn hangups() -> Result<impl Stream<Item = ()>> {
+    let mut hangups = signal(SignalKind::hangup())?;
+    Ok(stream::poll_fn(move |context| hangups.poll_recv(context)))
 }
 
 /// Resolves on SIGTERM or SIGINT, even one that comes before it is first awaited.

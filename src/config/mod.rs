@@ -11,6 +11,7 @@ mod pool;
 mod process;
 mod shape;
 mod source;
+mod standby;
 mod table;
 
 use std::{
@@ -27,6 +28,7 @@ pub use nomad::{Nomad, NomadAddress};
 pub use process::Process;
 pub use source::Error;
 use source::Source;
+pub use standby::Standby;
 use table::Table;
 
 use crate::model::{BackendKind, Owner, Pools, SecretSource};
@@ -47,6 +49,7 @@ pub struct Config {
     pub kubernetes: Option<Kubernetes>,
     pub docker: Option<Docker>,
     pub process: Option<Process>,
+    pub standby: Option<Standby>,
     pub pools: Pools,
     /// What relative paths are relative to.
     pub directory: PathBuf,
@@ -84,6 +87,7 @@ impl Config {
         let name: Option<String> = root.value("name")?;
         let (listen, health_listen) = (root.value("listen")?, root.value("health_listen")?);
         let (github, pools) = (root.table("github")?, root.table("pools")?);
+        let standby = root.table("standby")?.map(|table| Standby::read(table, &backends)).transpose()?;
         root.finish()?;
 
         let missing = |what: &str, fix: &str| Error::new(path.display(), what).with_fix(fix);
@@ -114,6 +118,7 @@ impl Config {
             kubernetes,
             docker,
             process,
+            standby,
             pools,
             directory: source.directory().into(),
             environment,

@@ -19,6 +19,10 @@ pub struct Calls {
 }
 
 impl Calls {
+    pub fn new(setup: Setup, services: Services) -> Self {
+        Self { setup: Arc::new(setup), services: Arc::new(services) }
+    }
+
     pub async fn launch(self, runner: RunnerId, fit: Fit) -> Outcome {
         let mut launched = Launched::default();
         launched.fate = match self.try_launch(&runner, &fit, &mut launched).await {

@@ -4,27 +4,33 @@
 //! call never holds up a plan.
 
 mod calls;
+mod cleanup;
 mod journal;
+mod life;
+mod reload;
 mod setup;
+mod standby;
 mod status;
 mod watches;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use calls::Calls;
+pub use cleanup::{CleanedUp, clean_up};
 use journal::Journal;
+pub use life::{Controls, serve};
 pub use setup::{Services, Setup};
 use status::HEARTBEAT;
-pub use status::Status;
+pub use status::{Drain, Role, Status};
 use tokio::{
     sync::{mpsc, watch},
-    task::JoinSet,
-    time::{Instant, sleep, timeout},
+    task::{AbortHandle, JoinSet},
+    time::{Instant, timeout},
 };
 
 use crate::{
     model::{BackendKind, BackendReport, GitHubReport, RunnerId, Wants},
-    plan::{Action, Outcome, Plan, Snapshot, plan},
+    plan::{Action, Duty, Outcome, Plan, Snapshot, plan},
 };
 
 /// Deadlines pass without any news, so the loop also plans this often.
@@ -37,6 +43,7 @@ enum News {
     Backend(BackendKind, BackendReport),
     BackendAway(BackendKind, Arc<str>),
     Outcome(RunnerId, Outcome),
+    Reload(Calls),
 }
 
 type Sender = mpsc::UnboundedSender<News>;
@@ -48,28 +55,35 @@ pub struct Daemon {
     journal: Journal,
     observer: Observer,
     wants: watch::Sender<Wants>,
-    status: watch::Sender<Status>,
+    reloads: watch::Receiver<Calls>,
+    controls: Controls,
     news: (Sender, mpsc::UnboundedReceiver<News>),
     /// Watches and calls. Dropping the daemon ends them all, as a crash would.
     tasks: JoinSet<()>,
+    /// By backend. That of GitHub has none.
+    watches: BTreeMap<Option<BackendKind>, AbortHandle>,
 }
 
 impl Daemon {
+    /// A loop on its own, which nobody reloads or drains.
     pub fn new(setup: Setup, services: Services) -> Self {
+        Self::directed(watch::channel(Calls::new(setup, services)).1, Controls::default())
+    }
+
+    fn directed(mut reloads: watch::Receiver<Calls>, controls: Controls) -> Self {
+        let calls = reloads.borrow_and_update().clone();
         Self {
-            calls: Calls { setup: Arc::new(setup), services: Arc::new(services) },
+            calls,
             snapshot: Snapshot::new(Instant::now()),
             journal: Journal::default(),
             observer: Box::new(|_, _| {}),
             wants: watch::Sender::default(),
-            status: watch::Sender::default(),
+            reloads,
+            controls,
             news: mpsc::unbounded_channel(),
             tasks: JoinSet::new(),
+            watches: BTreeMap::new(),
         }
-    }
-
-    pub fn publishing(self, status: watch::Sender<Status>) -> Self {
-        Self { status, ..self }
     }
 
     /// Shows `observer` each plan, and what it was made from.
@@ -79,25 +93,19 @@ impl Daemon {
 
     /// Runs until `shutdown`, and then finishes the launches under way. Runners are left alone.
     pub async fn run(mut self, shutdown: impl Future<Output = ()>) {
-        let services = &self.calls.services;
-        self.tasks.spawn(watches::github(
-            services.github.clone(),
-            self.wants.subscribe(),
-            self.news.0.clone(),
-        ));
-        for (kind, backend) in &services.backends {
-            self.tasks.spawn(watches::backend(*kind, backend.clone(), self.news.0.clone()));
-        }
+        self.watch(None);
+        let mut drain = self.controls.drain.subscribe();
+        self.tasks.spawn(watches::reloads(self.reloads.clone(), self.news.0.clone()));
 
         tokio::pin!(shutdown);
         loop {
+            self.snapshot.duty = if *drain.borrow_and_update() { Duty::Drain } else { Duty::Serve };
             self.act();
-            let pause = if self.snapshot.is_empty() { HEARTBEAT } else { TICK };
             tokio::select! {
                 biased;
                 () = &mut shutdown => break,
-                () = self.listen() => {}
-                () = sleep(pause) => {}
+                () = self.rest() => {}
+                Ok(()) = drain.changed() => {}
             }
         }
         let launches_end = async {
@@ -110,6 +118,32 @@ impl Daemon {
         }
     }
 
+    /// Begins to watch each service that is not one of `old`, in place of the one before it.
+    fn watch(&mut self, old: Option<&Services>) {
+        let (services, news) = (self.calls.services.clone(), self.news.0.clone());
+        if old.is_none_or(|old| !Arc::ptr_eq(&old.github, &services.github)) {
+            self.snapshot.change_source();
+            let watch = watches::github(services.github.clone(), self.wants.subscribe(), news.clone());
+            self.replace_watch(None, watch);
+        }
+        for (kind, backend) in &services.backends {
+            if old.and_then(|old| old.backends.get(kind)).is_none_or(|old| !Arc::ptr_eq(old, backend)) {
+                self.replace_watch(Some(*kind), watches::backend(*kind, backend.clone(), news.clone()));
+            }
+        }
+    }
+
+    fn replace_watch(&mut self, of: Option<BackendKind>, watch: impl Future<Output = ()> + Send + 'static) {
+        // The old one goes first, as it may hold a port that the new one needs.
+        self.watches.get(&of).inspect(|old| old.abort());
+        self.watches.insert(of, self.tasks.spawn(watch));
+    }
+
+    /// Waits until there is cause to plan again.
+    async fn rest(&mut self) {
+        let _ = timeout(if self.snapshot.is_empty() { HEARTBEAT } else { TICK }, self.listen()).await;
+    }
+
     /// Waits for news, and takes in all there is.
     async fn listen(&mut self) {
         let mut batch = Vec::new();
@@ -117,11 +151,13 @@ impl Daemon {
             tokio::select! {
                 biased;
                 // A runner whose call has panicked would wait for ever. A restart recovers.
-                Some(ended) = self.tasks.join_next() => ended.expect("a watch or a call has panicked"),
+                Some(ended) = self.tasks.join_next() => {
+                    assert!(!ended.is_err_and(|error| error.is_panic()), "a watch or a call has panicked");
+                }
                 _ = self.news.1.recv_many(&mut batch, usize::MAX) => {}
             }
         }
-        let now = Instant::now();
+        let (now, mut reload) = (Instant::now(), None);
         for news in batch {
             self.journal.hear(&news, &self.snapshot);
             match news {
@@ -129,7 +165,13 @@ impl Daemon {
                 News::Backend(kind, report) => self.snapshot.hear_backend(kind, report, now),
                 News::BackendAway(kind, trouble) => drop(self.snapshot.backends.insert(kind, Err(trouble))),
                 News::Outcome(runner, outcome) => self.snapshot.conclude(&runner, outcome, now),
+                News::Reload(calls) => reload = Some(calls),
             }
+        }
+        // Last, so that nothing from a watch that it replaces is heard after it.
+        if let Some(calls) = reload {
+            let old = std::mem::replace(&mut self.calls, calls);
+            self.watch(Some(&old.services));
         }
     }
 
@@ -141,7 +183,6 @@ impl Daemon {
         self.journal.record(&plan, &self.snapshot);
         (self.observer)(&self.snapshot, &plan);
         self.snapshot.commit(&plan, now);
-        self.status.send_modify(|status| status.note(&setup.config, &self.snapshot, now));
         self.wants.send_if_modified(|wants| std::mem::replace(wants, plan.wants) != *wants);
 
         for (job, fit) in plan.launches {
@@ -155,6 +196,7 @@ impl Daemon {
                 self.spawn(runner.clone(), self.calls.clone().clean_up(runner, step));
             }
         }
+        self.controls.status.send_modify(|status| status.note(&setup.config, &self.snapshot));
     }
 
     fn spawn(&mut self, runner: RunnerId, call: impl Future<Output = Outcome> + Send + 'static) {

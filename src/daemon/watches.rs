@@ -14,7 +14,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{News, Sender};
+use super::{Calls, News, Sender};
 use crate::{
     backend::Backend,
     github::Source,
@@ -26,6 +26,12 @@ const RELIST_INTERVAL: Duration = Duration::from_secs(60);
 
 pub async fn github(source: Arc<dyn Source>, wants: watch::Receiver<Wants>, news: Sender) {
     match source.watch(&|report| drop(news.send(News::GitHub(report))), wants).await {}
+}
+
+pub async fn reloads(mut current: watch::Receiver<Calls>, news: Sender) {
+    while current.changed().await.is_ok() {
+        drop(news.send(News::Reload(current.borrow_and_update().clone())));
+    }
 }
 
 pub async fn backend(kind: BackendKind, backend: Arc<dyn Backend>, news: Sender) {

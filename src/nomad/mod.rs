@@ -1,24 +1,24 @@
 //! Nomad's HTTP API, which the backend and the secret store share. Jobs pass through as JSON, so
 //! that no field of a user's jobspec is dropped.
 
+mod connections;
 mod tls;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use anyhow::Context as _;
 use backon::{ExponentialBuilder, Retryable};
+use connections::Connections;
 use reqwest::{Method, RequestBuilder, Response, StatusCode, header::HeaderValue};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, de::DeserializeOwned};
 use tokio::sync::Semaphore;
 use url::Url;
 
-use crate::config::{self, NomadAddress};
+use crate::config;
 
 /// An agent closes the 101st connection from one address, which we may share with others.
 const CONCURRENT_CALLS: usize = 24;
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const PAGE_SIZE: &str = "250";
 
 /// Reads the ACL token afresh, so that a rotated one is used at once.
@@ -57,7 +57,7 @@ pub struct Listing<T> {
 
 /// A client for one namespace of one region.
 pub struct Client {
-    http: reqwest::Client,
+    connections: Connections,
     base: Url,
     token: TokenReader,
     calls: Semaphore,
@@ -65,20 +65,10 @@ pub struct Client {
 
 impl Client {
     pub fn new(settings: &config::Nomad, token: TokenReader) -> anyhow::Result<Arc<Self>> {
-        // A redirect to another host would carry the token along.
-        let http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
-        let http = http.connect_timeout(CONNECT_TIMEOUT).pool_idle_timeout(CALL_TIMEOUT);
-        let (http, mut base) = match &settings.address {
-            NomadAddress::Socket(path) => {
-                (http.unix_socket(path.clone()).tls_certs_only([]), Url::parse("http://localhost")?)
-            }
-            NomadAddress::Http(url) if url.scheme() == "http" => (http.tls_certs_only([]), url.clone()),
-            NomadAddress::Http(url) => tls::configure(http, url, settings)?,
-        };
+        let (connections, mut base) = Connections::new(settings)?;
         let region = settings.region.iter().map(|region| ("region", region));
         base.query_pairs_mut().append_pair("namespace", &settings.namespace).extend_pairs(region);
-        let http = http.build().context("cannot set up the client for Nomad")?;
-        Ok(Arc::new(Self { http, base, token, calls: Semaphore::new(CONCURRENT_CALLS) }))
+        Ok(Arc::new(Self { connections, base, token, calls: Semaphore::new(CONCURRENT_CALLS) }))
     }
 
     /// A request for `/v1/<path>`, to complete and hand to [`call`](Self::call) or [`open`](Self::open).
@@ -87,7 +77,7 @@ impl Client {
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.pop_if_empty().push("v1").extend(path.split('/'));
         }
-        self.http.request(method, url)
+        self.connections.client().request(method, url)
     }
 
     /// Sends `request` and reads the whole reply.
@@ -147,7 +137,8 @@ impl Client {
             request.headers_mut().insert("X-Nomad-Token", token);
         }
         let attempt = || async {
-            let response = self.http.execute(request.try_clone().expect("no body is a stream")).await?;
+            let response =
+                self.connections.client().execute(request.try_clone().expect("no body is a stream")).await?;
             let status = response.status();
             if status.is_success() {
                 return Ok(response);

@@ -7,7 +7,7 @@ use reqwest::{
 };
 use url::Url;
 
-use crate::{config, pem};
+use crate::{config, model::short_hash, pem};
 
 /// The client, and the address to call it with.
 pub fn configure(
@@ -32,6 +32,13 @@ pub fn configure(
         url.set_host(Some(name)).with_context(|| format!("{name:?} is not a server name"))?;
     }
     Ok((http.tls_danger_accept_invalid_certs(settings.skip_verify), url))
+}
+
+/// Changes when any of the files does.
+pub fn fingerprint(settings: &config::Nomad) -> Result<String> {
+    let identity = settings.client_identity.iter().flat_map(|(certificate, key)| [certificate, key]);
+    let files = settings.ca_cert.iter().chain(identity).map(|path| pem::read(path));
+    Ok(short_hash(&String::from_utf8_lossy(&files.collect::<Result<Vec<_>>>()?.concat())))
 }
 
 /// Resolves every name as this host.

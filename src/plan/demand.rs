@@ -26,7 +26,10 @@ pub type Crowding = HashMap<Arc<str>, usize>;
 
 pub fn serve(config: &Config, snapshot: &Snapshot, now: Instant, plan: &mut Plan) -> Crowding {
     let queue = Queue::new(config, snapshot);
-    let supply = supply(snapshot);
+    let mut supply = supply(snapshot);
+    if snapshot.is_draining() {
+        plan.spare.extend(supply.drain(..).map(|(id, ..)| id.clone()));
+    }
     let demands = queue.demands();
     let mut room = Room::new(config, snapshot, now);
 
@@ -174,6 +177,9 @@ impl<'a> Room<'a> {
     /// Takes the room for one runner, or says what is lacking.
     fn admit(&mut self, fit: &'a Fit) -> Result<(), Reason> {
         let (snapshot, shape, pool) = (self.snapshot, &fit.shape, pool_of(self.config, fit));
+        if snapshot.is_draining() {
+            return Err(Reason::Draining);
+        }
         match snapshot.backends.get(&shape.backend) {
             Some(Ok(())) => {}
             state => {

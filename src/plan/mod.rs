@@ -14,7 +14,7 @@ mod snapshot;
 
 pub use reason::{Progress, Reason};
 pub use runner::{Fate, Runner};
-pub use snapshot::{Launched, Outcome, Snapshot};
+pub use snapshot::{Duty, Launched, Outcome, Snapshot};
 use tokio::time::Instant;
 
 use crate::{

@@ -18,6 +18,7 @@ pub enum Reason {
     },
     /// The dispatcher has not read GitHub yet.
     FirstSweep,
+    Draining,
     BackendAway {
         backend: BackendKind,
         trouble: Option<Arc<str>>,
@@ -76,6 +77,7 @@ impl fmt::Display for Reason {
                 )
             }
             Self::FirstSweep => f.write_str("the dispatcher is still reading GitHub for the first time"),
+            Self::Draining => f.write_str("the dispatcher is draining; `drain --resume` ends that"),
             Self::BackendAway { backend, trouble: None } => {
                 write!(f, "the {backend} backend has not answered yet")
             }

@@ -12,7 +12,7 @@ use std::{
 use tokio::time::Instant;
 
 use super::{
-    Action, Fate, Plan, Snapshot, Step,
+    Action, Duty, Fate, Plan, Snapshot, Step,
     demand::Crowding,
     runner::{Call, Registration, Runner, Since, Work, Workload},
 };
@@ -44,6 +44,8 @@ pub fn review(config: &Config, snapshot: &Snapshot, now: Instant, mut crowding: 
     let spare: HashSet<&RunnerId> = plan.spare.iter().collect();
     for (id, runner) in &snapshot.runners {
         review.note_ended_job(runner);
+        review.wants.registrations |=
+            snapshot.is_draining() && !runner.takes_room() && snapshot.holds_up_drain(runner);
         let is_free = match runner.call {
             Call::None => true,
             Call::Resting(until) => until <= now,
@@ -110,7 +112,10 @@ impl<'a> Review<'a> {
         self.wants.registrations |=
             matches!(runner.registration.is, Registration::Made(_, due) if due <= self.now);
         let pool = self.pool(runner);
-        let idle_timeout = pool.map_or(DEFAULT_IDLE_TIMEOUT, |pool| pool.idle_timeout);
+        let idle_timeout = match self.snapshot.is_draining() {
+            true => Duration::ZERO,
+            false => pool.map_or(DEFAULT_IDLE_TIMEOUT, |pool| pool.idle_timeout),
+        };
         let grace = idle_timeout.clamp(ORPHAN_GRACE, LONGEST_GRACE);
         let is_online = runner.registration.is.presence() == Some(Presence::Idle);
         let is_outdated = runner.profile.as_ref().is_none_or(|profile| {
@@ -197,7 +202,9 @@ impl<'a> Review<'a> {
     /// The next step for a runner whose fate is sealed.
     fn next_step(&mut self, id: &RunnerId, runner: &Runner) -> Option<Action> {
         let (fate, registration) = (runner.fate.as_ref()?, &runner.registration);
-        let is_kept = self.kept.contains(id) && !self.has_passed(fate.since, KEEP_FAILED);
+        let is_kept = self.snapshot.duty != Duty::CleanUp
+            && self.kept.contains(id)
+            && !self.has_passed(fate.since, KEEP_FAILED);
         if runner.takes_room() {
             if !registration.is.is_gone() {
                 return self.deregister(runner);

@@ -1,7 +1,7 @@
 //! The state that plans are made from, and how reports and outcomes change it.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
     time::Duration,
 };
@@ -38,6 +38,19 @@ pub struct Snapshot {
     pub backends: BTreeMap<BackendKind, Result<(), Arc<str>>>,
     pub streaks: HashMap<ShapeName, Streak>,
     pub allowance: Allowance,
+    pub duty: Duty,
+    /// The jobs that only an earlier source has reported.
+    pub inherited: BTreeSet<JobId>,
+}
+
+/// What the operator wants of the dispatcher.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Duty {
+    Serve,
+    /// Launch nothing, and retire each runner that has no job.
+    Drain,
+    /// As a drain, and keep no failed runner for its logs either.
+    CleanUp,
 }
 
 /// How a call for one runner went.
@@ -74,6 +87,8 @@ impl Snapshot {
             backends: BTreeMap::new(),
             streaks: HashMap::new(),
             allowance: Allowance { registrations: 0, refused_until: None },
+            duty: Duty::Serve,
+            inherited: BTreeSet::new(),
         }
     }
 
@@ -83,6 +98,32 @@ impl Snapshot {
 
     pub fn is_launching(&self) -> bool {
         self.runners.values().any(|runner| runner.call == Call::Launch)
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.duty != Duty::Serve
+    }
+
+    /// Whether anything is left of `runner` that is to go, now or after its job.
+    pub fn holds_up_drain(&self, runner: &Runner) -> bool {
+        let has_workload = match runner.workload.is {
+            Workload::None => false,
+            Workload::Stopped(_) => self.duty == Duty::CleanUp,
+            _ => true,
+        };
+        let is_registered = match runner.registration.is {
+            Registration::Listed(..) | Registration::Disconnected(_) => true,
+            // GitHub removes it after a job.
+            Registration::Unknown | Registration::Made(..) => runner.work == Work::None,
+            Registration::Unlisted(_) | Registration::Removed | Registration::None => false,
+        };
+        // GitHub will not remove a runner that died during its job until it has given up on the job.
+        has_workload || runner.call == Call::Launch || (is_registered && !runner.is_busy())
+    }
+
+    /// Reports come from a new source now, which will never tell of the jobs that ended before it began.
+    pub fn change_source(&mut self) {
+        self.inherited = self.jobs.keys().copied().collect();
     }
 
     pub fn hear_github(&mut self, report: GitHubReport, now: Instant) {
@@ -95,7 +136,11 @@ impl Snapshot {
                     }
                 }
             }
-            GitHubReport::JobsReadUpTo(instant) => self.jobs_read = self.jobs_read.max(Some(instant)),
+            GitHubReport::JobsReadUpTo(instant) => {
+                self.jobs_read = self.jobs_read.max(Some(instant));
+                let over = std::mem::take(&mut self.inherited);
+                self.hear_github(GitHubReport::JobsGone(over.into_iter().collect()), now);
+            }
             GitHubReport::Registrations { begun, all } => self.note_registrations(begun, all, now),
         }
     }
@@ -225,6 +270,7 @@ impl Snapshot {
     }
 
     fn note_job(&mut self, job: Job, now: Instant) {
+        self.inherited.remove(&job.id);
         let earlier = self.jobs.remove(&job.id).and_then(|earlier| earlier.runner);
         // GitHub takes a job back from a runner that does not begin it.
         if let Some(runner) = earlier.filter(|earlier| Some(earlier) != job.runner.as_ref()) {

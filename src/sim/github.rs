@@ -65,6 +65,14 @@ impl GitHub {
         self.shared.read().personal_token.clone()
     }
 
+    /// Revokes the personal token, and returns its successor.
+    pub fn rotate_token(&self) -> String {
+        self.shared.update(|state| {
+            state.personal_token = format!("ghp_{}", state::alphanumeric(&mut state.random, 36))
+        });
+        self.token()
+    }
+
     pub fn set_visibility(&self, repository: &str, visibility: Visibility) {
         self.shared.update(|state| state.set_visibility(repository, visibility));
     }

@@ -1,6 +1,7 @@
 //! What the daemon serves. Everything here reads a published [`Status`], and never waits for the loop.
 
 pub mod control;
+pub mod drain;
 mod health;
 
 use std::{
@@ -13,7 +14,11 @@ use axum::Router;
 use tokio::{net::TcpListener, sync::watch, task::JoinSet};
 use tracing::{info, warn};
 
-use crate::{config::Config, daemon::Status, server::serve};
+use crate::{
+    config::Config,
+    daemon::{Controls, Status},
+    server::serve,
+};
 
 pub const DEFAULT_LISTEN: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 9470));
 
@@ -26,9 +31,9 @@ pub struct Web {
 }
 
 impl Web {
-    pub async fn start(config: &Config, status: Published) -> Result<Self> {
+    pub async fn start(config: &Config, controls: &Controls) -> Result<Self> {
         // What is safe to show a whole network, and what names repositories, jobs and runners.
-        let public = health::routes().with_state(status);
+        let public = health::routes().with_state(controls.status.subscribe());
         let private = Router::new().merge(public.clone());
 
         let mut servers = JoinSet::new();
@@ -44,7 +49,7 @@ impl Web {
         }
         let socket = match control::bind(config) {
             Ok((listener, file)) => {
-                servers.spawn(serve(listener, private));
+                servers.spawn(serve(listener, private.merge(drain::routes(controls.clone()))));
                 Some(file)
             }
             Err(error) => {

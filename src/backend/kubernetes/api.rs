@@ -111,8 +111,10 @@ impl Api {
                 }
                 Ok(WatchEvent::Deleted(object)) => Some(Ok(Change::Deleted(object))),
                 Ok(WatchEvent::Bookmark(_)) => None,
-                Ok(WatchEvent::Error(status)) => Some(Err(self.failure("watch", kube::Error::Api(status)))),
-                Err(error) => Some(Err(self.failure("watch", error))),
+                Ok(WatchEvent::Error(status)) => {
+                    Some(Err(failure("watch", self.plural, kube::Error::Api(status))))
+                }
+                Err(error) => Some(Err(failure("watch", self.plural, error))),
             })
         });
         Ok(changes.chain(stream::iter([Err(anyhow!("Kubernetes closed the watch of {}", self.plural))])))
@@ -144,22 +146,22 @@ impl Api {
 
     async fn in_time<T>(&self, verb: &str, call: impl Future<Output = kube::Result<T>>) -> Result<T> {
         match tokio::time::timeout(TIMEOUT, call).await {
-            Ok(outcome) => outcome.map_err(|error| self.failure(verb, error)),
+            Ok(outcome) => outcome.map_err(|error| failure(verb, self.plural, error)),
             Err(_) => Err(anyhow!("cannot {verb} {}: Kubernetes gave no answer in {TIMEOUT:?}", self.plural)),
         }
     }
+}
 
-    fn failure(&self, verb: &str, error: kube::Error) -> anyhow::Error {
-        let cause = match &error {
-            kube::Error::Api(status) => format!("Kubernetes answered {}: {}", status.code, status.message),
-            // The outer layers only name the library's parts.
-            _ => match std::iter::successors(error.source(), |&cause| cause.source()).last() {
-                Some(root) => format!("cannot reach Kubernetes: {root}"),
-                None => error.to_string(),
-            },
-        };
-        anyhow!("cannot {verb} {}: {cause}", self.plural)
-    }
+pub fn failure(verb: &str, plural: &str, error: kube::Error) -> anyhow::Error {
+    let cause = match &error {
+        kube::Error::Api(status) => format!("Kubernetes answered {}: {}", status.code, status.message),
+        // The outer layers only name the library's parts.
+        _ => match std::iter::successors(error.source(), |&cause| cause.source()).last() {
+            Some(root) => format!("cannot reach Kubernetes: {root}"),
+            None => error.to_string(),
+        },
+    };
+    anyhow!("cannot {verb} {plural}: {cause}")
 }
 
 impl Selector {

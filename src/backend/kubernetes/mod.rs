@@ -17,6 +17,7 @@ mod watch;
 use std::convert::Infallible;
 
 use anyhow::{Context as _, Result, ensure};
+pub use api::failure;
 use api::{Api, Ignored, Selector};
 use async_trait::async_trait;
 pub use client::client;

@@ -1,0 +1,46 @@
+//! `cleanup`: with no daemon running, remove all that this dispatcher owns and no job uses.
+
+use anyhow::{Result, ensure};
+use tracing::Level;
+
+use super::{Common, logging, origin::Origin, say};
+use crate::{
+    daemon::{self, Setup},
+    web::control::Client,
+};
+
+#[derive(clap::Args)]
+pub struct Cleanup {
+    #[command(flatten)]
+    origin: Origin,
+    /// Report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Cleanup {
+    pub async fn run(self, common: &Common) -> Result<()> {
+        logging::start(common.log_format, Level::WARN)?;
+        let config = self.origin.config(common)?;
+        ensure!(
+            Client::find(&config.environment, Some(&config.owner))?.is_empty(),
+            "the dispatcher `{}` is running, and would replace what is removed\n  fix: stop it, or use `drain`",
+            config.name
+        );
+        let report = daemon::clean_up(Setup::new(config)?).await?;
+        if self.json {
+            say(serde_json::to_string_pretty(&report)?);
+            return Ok(());
+        }
+        report.removed.iter().for_each(|runner| say(format!("removed {runner}")));
+        report.busy.iter().for_each(|runner| say(format!("kept {runner}, which has a job")));
+        say(match report.busy.len() {
+            0 => format!("{} removed; no runner is left", report.removed.len()),
+            busy => format!(
+                "{} removed, {busy} busy; run this again when their jobs are over",
+                report.removed.len()
+            ),
+        });
+        Ok(())
+    }
+}

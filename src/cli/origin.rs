@@ -1,0 +1,42 @@
+//! Where a daemon's config comes from: a file, or `--repo`.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+
+use super::Common;
+use crate::config::{Config, Environment};
+
+#[derive(Clone, clap::Args)]
+pub struct Origin {
+    /// In place of a config file: this repository, with GitHub's official runner image
+    #[arg(long, value_name = "OWNER/NAME")]
+    repo: Option<String>,
+    /// Where the runners of --repo run [default: nomad]
+    #[arg(long, requires = "repo", value_parser = ["nomad", "kubernetes", "docker"])]
+    backend: Option<String>,
+}
+
+impl Origin {
+    pub fn config(&self, common: &Common) -> Result<Config> {
+        match &self.repo {
+            Some(repo) => {
+                ensure!(common.config.is_none(), "--repo stands in for a config file; give one or the other");
+                stand_in(repo, self.backend.as_deref().unwrap_or("nomad"))
+            }
+            None => Ok(Config::load(&common.path(), Environment::of_process())?),
+        }
+    }
+}
+
+/// The config that `--repo` stands for. The repository may also be a whole address.
+fn stand_in(repo: &str, backend: &str) -> Result<Config> {
+    let url = if repo.contains("://") { repo.to_owned() } else { format!("https://github.com/{repo}") };
+    let architecture = if cfg!(target_arch = "aarch64") { "arm64" } else { "x64" };
+    let text = format!(
+        "github.url = {}\n{backend} = {{}}\n[pools.default]\nlabels = ['self-hosted', 'linux', '{backend}', '{architecture}']\n\
+         architecture = '{architecture}'",
+        toml::Value::from(url)
+    );
+    Ok(Config::parse(&text, Path::new("--repo"), Environment::of_process())?)
+}
