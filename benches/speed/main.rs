@@ -5,6 +5,7 @@
 mod burst;
 mod floor;
 mod footprint;
+mod handover;
 mod latency;
 mod rig;
 #[path = "../../tests/support/mod.rs"]
@@ -13,6 +14,7 @@ mod support;
 use std::time::Duration;
 
 use futures::{FutureExt, future::LocalBoxFuture};
+use nix::sys::signal::Signal;
 use rig::{Backend, Source};
 
 #[tokio::main]
@@ -29,6 +31,11 @@ async fn main() {
     let kubernetes = std::env::var_os("KUBERNETES_TESTBED_DIR").map(|_| Backend::Kubernetes);
     for backend in [Backend::NomadDocker, Backend::Docker, Backend::Process].into_iter().chain(kubernetes) {
         add(format!("latency/{backend}/webhook"), latency::measure(backend, Source::Webhook).boxed_local());
+    }
+    for backend in [Backend::Nomad].into_iter().chain(kubernetes) {
+        for (how, signal) in [("clean", Signal::SIGTERM), ("crash", Signal::SIGKILL)] {
+            add(format!("handover/{backend}/{how}"), handover::measure(backend, signal).boxed_local());
+        }
     }
     add("memory/dozen".into(), footprint::dozen().boxed_local());
     add("memory/fleet".into(), footprint::fleet().boxed_local());
