@@ -7,6 +7,7 @@ mod support;
 mod contract;
 mod docker;
 mod kubernetes;
+mod lifecycle;
 mod nomad;
 mod openapi;
 mod process;

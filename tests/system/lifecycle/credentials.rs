@@ -18,7 +18,8 @@ async fn tokens_are_read_again_when_the_old_ones_are_revoked() {
     let first = issue().await;
     let setup = scene.setup(&format!("token.file = 'nomad'\n{}", pool("")));
     let setup = setup.env("GHA_DISPATCHER__GITHUB__TOKEN", "{ file = 'github' }");
-    let setup = setup.file("nomad", first["SecretID"].as_str().unwrap()).file("github", &scene.github.token());
+    let setup =
+        setup.file("nomad", first["SecretID"].as_str().unwrap()).file("github", &scene.github.token());
     let dispatcher = setup.start();
     scene.queue(Job::new("before", ["ci"]).endless());
     scene.started("before").await;
@@ -49,7 +50,9 @@ async fn tls_files_are_read_again_when_they_change() {
     }
     let dispatcher = setup.start();
     dispatcher.logs(&["cannot watch the backend", "certificate"]).await;
-    assert!(command(&dispatcher, &["health", "--ready"]).await.unwrap_err().contains("nomad backend is away"));
+    assert!(
+        command(&dispatcher, &["health", "--ready"]).await.unwrap_err().contains("nomad backend is away")
+    );
 
     let replace = |(variable, name): (&str, &str)| {
         fs::copy(&scene.nomad.env()[variable], dispatcher.setup.directory().join(name)).unwrap();

@@ -48,7 +48,8 @@ async fn a_drain_waits_for_busy_runners_and_holds_jobs_back_until_it_is_resumed(
 #[ignore = "needs Nomad"]
 async fn cleanup_removes_all_of_ours_but_a_busy_runner_and_nothing_of_others() {
     let scene = Scene::new().await;
-    let broken = format!("[pools.broken]\nlabels = ['broken']\ncommand = ['/bin/false']\n{}", Driver::RawExec.keys());
+    let broken =
+        format!("[pools.broken]\nlabels = ['broken']\ncommand = ['/bin/false']\n{}", Driver::RawExec.keys());
     let (mut dispatcher, busy) = busy_and_idle(&scene, &broken).await;
     scene.queue(Job::new("fails", ["broken"]));
     dispatcher.logs(&["a runner failed"]).await;
@@ -56,7 +57,8 @@ async fn cleanup_removes_all_of_ours_but_a_busy_runner_and_nothing_of_others() {
 
     // What a crash leaves, and what looks much like it.
     let prefix = busy.rsplit_once('-').unwrap().0;
-    let (orphan, secret, foreign) = (format!("{prefix}-0000000000"), format!("{prefix}-1111111111"), format!("{busy}-copy"));
+    let (orphan, secret, foreign) =
+        (format!("{prefix}-0000000000"), format!("{prefix}-1111111111"), format!("{busy}-copy"));
     for name in [&orphan, &foreign] {
         scene.github.register(REPOSITORY, name, &["other"]).unwrap();
     }
@@ -67,7 +69,9 @@ async fn cleanup_removes_all_of_ours_but_a_busy_runner_and_nothing_of_others() {
     ours.retain(|name| *name != busy);
     assert!(ours.len() >= 2, "an idle runner and a failed one: {ours:?}");
 
-    let cleanup = async || serde_json::from_str::<Value>(&command(&dispatcher, &["cleanup", "--json"]).await.unwrap()).unwrap();
+    let cleanup = async || {
+        serde_json::from_str::<Value>(&command(&dispatcher, &["cleanup", "--json"]).await.unwrap()).unwrap()
+    };
     let report = cleanup().await;
     assert_eq!(report["busy"], json!([busy]));
     for name in ours.iter().chain([&orphan, &secret]) {
@@ -81,6 +85,9 @@ async fn cleanup_removes_all_of_ours_but_a_busy_runner_and_nothing_of_others() {
     assert_eq!(cleanup().await, json!({ "removed": [busy], "busy": [] }));
     assert!(scene.nomad.jobs().await.is_empty());
     assert_eq!(scene.nomad.job_variables().await, [format!("nomad/jobs/{foreign}")]);
-    assert_eq!(scene.github.registrations().into_iter().map(|runner| runner.name).collect::<Vec<_>>(), [foreign]);
+    assert_eq!(
+        scene.github.registrations().into_iter().map(|runner| runner.name).collect::<Vec<_>>(),
+        [foreign]
+    );
     assert_eq!((scene.counts().registered, scene.counts().killed), (registered, 0));
 }

@@ -79,7 +79,8 @@ async fn a_chosen_port_that_is_taken_is_an_error() {
     let (github, taken) = (github().await, TcpListener::bind("127.0.0.1:0").await.unwrap());
     for key in ["listen", "health_listen"] {
         let variable = format!("GHA_DISPATCHER__{}", key.to_uppercase());
-        let mut dispatcher = setup(&github, "").env(&variable, taken.local_addr().unwrap().to_string()).start();
+        let mut dispatcher =
+            setup(&github, "").env(&variable, taken.local_addr().unwrap().to_string()).start();
         assert_eq!(dispatcher.exit().await.code(), Some(1));
         dispatcher.logs(&["cannot listen on", &format!("`{key}`")]).await;
     }

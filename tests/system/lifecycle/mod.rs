@@ -77,7 +77,8 @@ fn count(dispatcher: &Dispatcher, words: &str) -> usize {
 /// Writes the config and sends SIGHUP. The error is the log's line of refusal.
 async fn reload(dispatcher: &mut Dispatcher, config: &str) -> Result<(), String> {
     let verdicts = |dispatcher: &Dispatcher| -> Vec<String> {
-        let is_verdict = |line: &&str| line.contains("reloaded the config") || line.contains("reload is refused");
+        let is_verdict =
+            |line: &&str| line.contains("reloaded the config") || line.contains("reload is refused");
         dispatcher.log().lines().filter(is_verdict).map(Into::into).collect()
     };
     let before = verdicts(dispatcher).len();

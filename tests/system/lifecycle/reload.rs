@@ -88,7 +88,8 @@ async fn etags_survive_a_reload_that_leaves_github_alone() {
     ready(&dispatcher).await;
     let polls_pass = async || {
         let before = scene.github.traffic().calls(Route::ListRuns);
-        eventually("it has polled", async || scene.github.traffic().calls(Route::ListRuns) > before + 6).await;
+        eventually("it has polled", async || scene.github.traffic().calls(Route::ListRuns) > before + 6)
+            .await;
         scene.github.traffic().quota_spent(Resource::Core)
     };
     let spent = polls_pass().await;
@@ -100,7 +101,8 @@ async fn etags_survive_a_reload_that_leaves_github_alone() {
 #[ignore = "needs Nomad"]
 async fn a_job_that_ends_unseen_between_two_sources_is_forgotten() {
     let scene = Scene::new().await;
-    let config = |interval, labels| scene.config(&Driver::RawExec.pool("ci", labels, "")).replace("500ms", interval);
+    let config =
+        |interval, labels| scene.config(&Driver::RawExec.pool("ci", labels, "")).replace("500ms", interval);
     let run = scene.queue(Job::new("cancelled", ["ci", "big"]));
     let mut dispatcher = scene.setup("").file("gha-dispatcher.toml", &config("1m", &["ci"])).start();
     ready(&dispatcher).await;

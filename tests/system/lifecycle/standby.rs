@@ -64,12 +64,14 @@ async fn a_leader_that_cannot_renew_stops_before_another_starts_and_stands_by() 
     let scene = Scene::new().await;
     let (api, name) = (&scene.nomad.api, format!("{}-leader", scene.nomad.name));
     let allow = async |path: &str| {
-        let rules = POLICY.replace("\"ci\"", &format!("{:?}", scene.nomad.name)).replace("gha-dispatcher/lock", path);
+        let rules =
+            POLICY.replace("\"ci\"", &format!("{:?}", scene.nomad.name)).replace("gha-dispatcher/lock", path);
         api.put(&format!("acl/policy/{name}"), json!({ "Name": name, "Rules": rules })).await;
     };
     allow("gha-dispatcher/lock").await;
     let token = api.put("acl/token", json!({ "Type": "client", "Policies": [name] })).await;
-    let first = start(scene.setup(&config()).env("NOMAD_TOKEN", token["SecretID"].as_str().unwrap()), LEADS).await;
+    let first =
+        start(scene.setup(&config()).env("NOMAD_TOKEN", token["SecretID"].as_str().unwrap()), LEADS).await;
     let mut second = start(scene.setup(&config()), STANDS_BY).await;
     let load = Load::begin(&scene).await;
 
@@ -112,7 +114,9 @@ async fn a_copy_that_could_never_take_over_is_not_ready() {
     let scene = Scene::new().await;
     let copy = scene.setup(&config()).env("NOMAD_TOKEN", "").start();
     eventually("it says why", async || {
-        command(&copy, &["health", "--ready"]).await.is_err_and(|why| why.contains("lock") && why.contains("403"))
+        command(&copy, &["health", "--ready"])
+            .await
+            .is_err_and(|why| why.contains("lock") && why.contains("403"))
     })
     .await;
     assert!(command(&copy, &["health"]).await.is_ok());
