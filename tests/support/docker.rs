@@ -4,7 +4,6 @@ use std::{
     fs::{self, File},
     net::{SocketAddr, TcpListener, TcpStream},
     process::{Child, Command},
-    sync::Once,
 };
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -22,15 +21,6 @@ pub fn docker(arguments: &[&str]) -> String {
 pub fn docker_env() -> Vec<(String, String)> {
     let host = docker(&["context", "inspect", "--format", "{{.Endpoints.docker.Host}}"]);
     vec![("DOCKER_HOST".into(), host.trim().into())]
-}
-
-/// The test image, with the host's own Docker in it. It runs as root.
-pub fn dind_image() -> &'static str {
-    static BUILD: Once = Once::new();
-    BUILD.call_once(|| {
-        drop(run(&mut Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/dind-image"))))
-    });
-    "gha-dispatcher-dind:1"
 }
 
 /// A real registry on loopback that demands a login.

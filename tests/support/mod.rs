@@ -14,7 +14,7 @@ mod wait;
 
 pub use cluster::{Api, Cluster};
 pub use dispatcher::{BINARY, Dispatcher, Setup};
-pub use docker::{Registry, dind_image, docker, docker_env};
+pub use docker::{Registry, docker, docker_env};
 pub use kubernetes::KubeNamespace;
 pub use namespace::{Namespace, POLICY};
 pub use openapi::OpenApi;

@@ -101,3 +101,17 @@ fn a_docker_daemon_takes_a_containers_keys_and_counts_as_privilege() {
             .all(|shape| shape.workload.sidecars.is_empty())
     );
 }
+
+#[test]
+fn the_examples_load_and_render() {
+    let first_block =
+        |page: &'static str| page.split("```").find_map(|block| block.strip_prefix("toml\n")).unwrap();
+    for text in [include_str!("../../config/docker.toml"), first_block(include_str!("../../docs/process.md"))]
+    {
+        Blueprints::new(&Config::parse(text, Path::new("example.toml"), Environment::default()).unwrap())
+            .unwrap();
+    }
+    for backend in ["[nomad]", "[kubernetes]\nnamespace = \"ci\"", "[docker]"] {
+        load(backend, first_block(PAGE)).unwrap();
+    }
+}

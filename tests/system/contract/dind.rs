@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::{Outbox, Subject, Trial, is_running, marker, quoted};
-use crate::support::{dind_image, eventually};
+use crate::support::eventually;
 
 /// Takes its time, and then leaves a file where its socket would be.
 const STAND_IN: &str = r#"sleep 2; nc -ll -p 7000 -e cat /home/runner/externals/node &
@@ -48,7 +48,7 @@ const RUNNER: &str = r#"
     until [ -e /out/end ]; do sleep 0.1; done
 "#;
 
-#[allow(dead_code)]
+/// Its image comes from `tests/testbed/dind-rootfs`.
 pub async fn a_runner_builds_and_runs_containers_in_a_daemon_of_its_own(subject: impl Subject) {
     let (out, daemon) = (Outbox::new(), marker());
     // The test image has no iptables, and vfs works on any file system.
@@ -56,7 +56,7 @@ pub async fn a_runner_builds_and_runs_containers_in_a_daemon_of_its_own(subject:
     let keys = format!(
         "image = {image:?}\nuser = 1001\ngroup = 123\nhost_network = false\nmemory = \"512 MiB\"
          mounts = [{{ {mount} }}]\ndocker = {{ image = {image:?}, args = {args} }}",
-        image = dind_image(),
+        image = "gha-dispatcher-dind:1",
         mount = out.mount(),
     );
     let trial = Trial::new(subject).await.pool(&keys).script(RUNNER).start();

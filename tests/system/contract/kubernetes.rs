@@ -60,3 +60,8 @@ cases!(
     #[ignore = "needs Kubernetes"]
     [delivery::init_containers_run_in_order_before_the_runner, containers::fs_group_owns_volumes_and_files]
 );
+cases!(
+    Kubernetes,
+    #[ignore = "needs Kubernetes and dockerd"]
+    [dind::a_runner_builds_and_runs_containers_in_a_daemon_of_its_own]
+);
