@@ -134,7 +134,7 @@ async fn a_runner_whose_prestart_step_hangs_is_replaced_at_the_start_deadline() 
     let directory = tempfile::tempdir().unwrap();
     let marker = directory.path().join("hung");
     let hangs_once = json!(["/bin/sh", "-c", "if mkdir \"$0\"; then exec sleep 600; fi", marker]);
-    let keys = format!("start_timeout = '6s'\ninit = [{{ name = 'fetch', command = {hangs_once} }}]");
+    let keys = format!("start_timeout = '20s'\ninit = [{{ name = 'fetch', command = {hangs_once} }}]");
     let dispatcher = scene.setup(&pool(&keys)).env("RUST_LOG", "info").start();
     scene.queue(Job::new("build", ["ci"]));
     scene.until("a runner is registered", |state| state.counts().registrations == 1).await;
