@@ -35,7 +35,8 @@ impl Daemon {
     async fn clean_up(mut self) -> Result<CleanedUp> {
         self.snapshot.duty = Duty::CleanUp;
         self.watch(None);
-        let (mut removed, mut last, mut since) = (BTreeSet::new(), None, Instant::now());
+        let begun = Instant::now();
+        let (mut removed, mut last, mut since) = (BTreeSet::new(), None, begun);
         loop {
             self.act();
             let runners = self.snapshot.runners.iter();
@@ -54,7 +55,7 @@ impl Daemon {
                 Drain::Left { leaving, .. } if since.elapsed() > PATIENCE => {
                     bail!("cannot remove {}", leaving.join(", "))
                 }
-                Drain::Blind(lack) if self.snapshot.started.elapsed() > BLIND_PATIENCE => {
+                Drain::Blind(lack) if begun.elapsed() > BLIND_PATIENCE => {
                     bail!("cannot tell what is left: {lack}")
                 }
                 _ => self.rest().await,

@@ -17,9 +17,7 @@ use super::{command, ready};
 use crate::support::{Dispatcher, PATIENCE, REPOSITORY, Setup};
 
 async fn github() -> GitHub {
-    let github = GitHub::start(Settings::default()).await.unwrap();
-    github.url(REPOSITORY);
-    github
+    GitHub::start(Settings::default()).await.unwrap()
 }
 
 fn setup(github: &GitHub, keys: &str) -> Setup {
