@@ -10,7 +10,7 @@ use crate::{
     rig::{Backend, OURS, Rig, Source},
 };
 
-/// A job is queued as soon as the leader has gone, and the clock stops when GitHub registers its runner.
+/// A job is queued as the leader gets `signal`, and the clock stops when GitHub registers its runner.
 pub async fn measure(backend: Backend, signal: Signal) -> String {
     let rig = Rig::new(backend).await;
     let lock = if backend == Backend::Kubernetes { "kubernetes" } else { "nomad" };
@@ -27,11 +27,11 @@ pub async fn measure(backend: Backend, signal: Signal) -> String {
         sleep(Duration::from_millis(fastrand::u64(1000..3000))).await;
         let ended = Instant::now();
         leader.signal(signal);
-        leader.exit().await;
         rig.queue(OURS, "job", 1);
         rig.github.wait_until(|state| state.counts().registered >= round).await;
         gaps.push(ended.elapsed());
         rig.github.wait_until(|state| state.counts().succeeded == round).await;
+        standby.logs(&["launching a runner"]).await;
         leader = standby;
     }
     let slowest = gaps.iter().max().expect("there are samples").as_secs_f64();

@@ -52,7 +52,9 @@ impl Rig {
     pub async fn new(backend: Backend) -> Self {
         let place = match backend {
             Backend::Nomad | Backend::NomadDocker => Place::Nomad(Namespace::new().await),
-            Backend::Kubernetes => Place::Kubernetes(KubeNamespace::new().await.into()),
+            Backend::Kubernetes => {
+                Place::Kubernetes(KubeNamespace::with_role(KubeNamespace::standby_role()).await.into())
+            }
             Backend::Docker | Backend::Process => Place::Host,
         };
         Self { github: github().await, backend, place }

@@ -35,6 +35,14 @@ impl KubeNamespace {
         serde_saphyr::from_str(include_str!("../../deploy/kubernetes/role.yaml")).unwrap()
     }
 
+    /// That Role, with the rules that we document for `[standby]`.
+    pub fn standby_role() -> Value {
+        let mut role: Value =
+            serde_saphyr::from_str(include_str!("../../deploy/kubernetes/standby-role.yaml")).unwrap();
+        role["rules"].as_array_mut().unwrap().append(Self::least_role()["rules"].as_array_mut().unwrap());
+        role
+    }
+
     /// The cluster's state, with the files of [`IMAGE`](Self::IMAGE) under `image`.
     pub fn testbed() -> PathBuf {
         let directory = std::env::var_os("KUBERNETES_TESTBED_DIR");

@@ -2,7 +2,6 @@
 
 use gha_dispatcher::sim::{Conclusion, GitHub, Job, Settings};
 use nix::sys::signal::Signal;
-use serde_json::Value;
 
 use super::{LAUNCHING, LEADS, STANDS_BY, STEPS_DOWN, command, count, ready};
 use crate::support::{KubeNamespace, REPOSITORY, Setup, eventually};
@@ -10,12 +9,8 @@ use crate::support::{KubeNamespace, REPOSITORY, Setup, eventually};
 #[tokio::test]
 #[ignore = "needs Kubernetes"]
 async fn leadership_passes_on_a_stop_a_freeze_and_a_crash_and_no_job_notices() {
-    let further: Value =
-        serde_saphyr::from_str(include_str!("../../../deploy/kubernetes/standby-role.yaml")).unwrap();
-    let mut role = KubeNamespace::least_role();
-    role["rules"].as_array_mut().unwrap().extend(further["rules"].as_array().unwrap().clone());
-    let (namespace, github) =
-        (KubeNamespace::with_role(role).await, GitHub::start(Settings::default()).await.unwrap());
+    let namespace = KubeNamespace::with_role(KubeNamespace::standby_role()).await;
+    let github = GitHub::start(Settings::default()).await.unwrap();
     let config = format!(
         "github = {{ url = '{}', poll_interval = '500ms' }}\n[kubernetes]\n[standby]\n[pools.ci]\nlabels = ['ci']\n\
          image = '{}'\ncommand = ['/home/runner/run.sh']\nhost_network = true\ncpu = 0.1\nmemory = '64 MiB'",
