@@ -1,0 +1,102 @@
+# The module and its `render` part share this file.
+
+variable "dispatchers" {
+  description = "One service job for each pair of a namespace and a repository. docs/deploy-terraform.md explains each key."
+  type = list(object({
+    namespace          = string
+    repository         = string
+    config             = optional(string, "[pools.default]\nlabels = [\"self-hosted\", \"linux\", \"nomad\"]\n")
+    files              = optional(map(string), {})
+    credentials        = optional(list(string), ["GITHUB_TOKEN"])
+    env                = optional(map(string), {})
+    readable_variables = optional(list(string), [])
+    host_volumes       = optional(list(string), [])
+    copies             = optional(number, 1)
+    status_page        = optional(bool, false)
+    webhook_port       = optional(number, 0)
+  }))
+
+  validation {
+    condition     = alltrue([for each in var.dispatchers : can(regex("^[A-Za-z0-9-]{1,128}$", each.namespace))])
+    error_message = "A namespace has only letters, digits and dashes."
+  }
+
+  validation {
+    condition     = alltrue([for each in var.dispatchers : can(regex("^[\\w-]+/[\\w.-]+$", each.repository))])
+    error_message = "A repository is written OWNER/NAME."
+  }
+
+  validation {
+    condition     = length(var.dispatchers) == length(distinct([for each in var.dispatchers : [each.namespace, lower(each.repository)]]))
+    error_message = "A pair of a namespace and a repository is listed twice."
+  }
+
+  validation {
+    condition     = alltrue(flatten([for each in var.dispatchers : [for text in concat([each.config], values(each.files)) : text != ""]]))
+    error_message = "A config or a file is empty. For the default pool, leave `config` out."
+  }
+
+  validation {
+    condition     = alltrue(flatten([for each in var.dispatchers : [for name in concat(each.readable_variables, each.host_volumes) : can(regex("^[\\w~/*-]+$", name))]]))
+    error_message = "A readable variable or a host volume has only letters, digits and the marks _ - ~ / *."
+  }
+}
+
+variable "image" {
+  description = "An image built from the Dockerfile."
+  type        = string
+}
+
+variable "job_name" {
+  description = "How the name of each job and policy begins."
+  type        = string
+  default     = "gha-dispatcher"
+
+  validation {
+    # Every dispatcher of a namespace may write the variables of jobs that are named as runners are.
+    condition     = can(regex("^[A-Za-z0-9-]{1,40}$", var.job_name)) && !startswith("${var.job_name}-", "gh-")
+    error_message = "The job name has up to 40 letters, digits and dashes, and leaves the prefix gh- to runners."
+  }
+}
+
+variable "github_url" {
+  description = "Where the repositories are."
+  type        = string
+  default     = "https://github.com"
+}
+
+variable "region" {
+  description = "If empty, the provider's region."
+  type        = string
+  default     = ""
+}
+
+variable "datacenters" {
+  description = "Where dispatchers run. A pool says where its runners do."
+  type        = list(string)
+  default     = ["*"]
+}
+
+variable "node_pool" {
+  description = "Where dispatchers run. If empty, the namespace's default."
+  type        = string
+  default     = ""
+}
+
+variable "cpu" {
+  description = "MHz to reserve for each dispatcher."
+  type        = number
+  default     = 100
+}
+
+variable "memory" {
+  description = "MiB for each dispatcher."
+  type        = number
+  default     = 128
+}
+
+variable "host_network" {
+  description = "Put dispatchers on the node's network in place of Docker's bridge."
+  type        = bool
+  default     = false
+}
