@@ -1,0 +1,1 @@
+../../kubernetes/standby-role.yaml
