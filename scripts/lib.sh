@@ -56,6 +56,17 @@ start_nomad() {
   "$root/scripts/testbed" up
 }
 
+# Runs this script again as `SCRIPT --inside ARGUMENT...`, in a Kubernetes of its own. This takes the EXIT
+# trap. The cluster's network leads nowhere, so fetch every program first.
+rerun_inside_kubernetes() { # ARGUMENT...
+  system_tests --no-run
+  KUBERNETES_TESTBED_DIR=$(mktemp -d /tmp/gha-kubernetes.XXXXXX)
+  export KUBERNETES_TESTBED_DIR
+  trap '"$root/tests/testbed/kubernetes" down' EXIT
+  "$root/tests/testbed/kubernetes" up
+  "$root/tests/testbed/kubernetes" exec "$0" --inside "$@"
+}
+
 system_tests() { cargo test --manifest-path "$root/Cargo.toml" --locked --test system "$@"; }
 
 # Prints a line for each ignored test: its name, a space, and the reason that its `#[ignore]` gives.

@@ -5,6 +5,7 @@
 mod support;
 
 mod contract;
+mod deploy;
 mod docker;
 mod kubernetes;
 mod lifecycle;
