@@ -6,6 +6,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::{Calls, Daemon, Services, Setup, Status, reload, standby::Election};
+use crate::github;
 
 /// What a daemon shares with its listeners. It outlives the loop, which begins anew with each term
 /// as leader.
@@ -27,6 +28,8 @@ pub async fn serve(
         return Ok(());
     };
     let current = watch::Sender::new(Calls::new(setup, services?));
+    let (calls, settings) = (current.subscribe(), current.borrow().setup.config.github.clone());
+    let _webhook = github::listen(&settings, move || calls.borrow().services.github.clone()).await?;
     let election = Election::open(current.subscribe()).await?;
 
     let term = || Daemon::directed(current.subscribe(), controls.clone()).run(stop.cancelled());

@@ -54,8 +54,12 @@ impl Budget {
     pub fn next_read(&self, reserve: u32, now: Instant) -> Instant {
         let burst = self.spacing(now) * (READ_BURST - 1).saturating_sub(reserve);
         let by_minute = now + self.reads_due.saturating_duration_since(now).saturating_sub(burst);
-        let by_hour = self.quota.as_ref().map_or(now, |quota| quota.affords(reserve, now));
-        by_minute.max(by_hour).max(self.silent_until(now).unwrap_or(now))
+        by_minute.max(self.quota_affords(reserve, now)).max(self.silent_until(now).unwrap_or(now))
+    }
+
+    /// As [`next_read`](Self::next_read), by the hourly quota alone.
+    pub fn quota_affords(&self, reserve: u32, now: Instant) -> Instant {
+        self.quota.as_ref().map_or(now, |quota| quota.affords(reserve, now))
     }
 
     /// Books a read, and returns when it may be sent.

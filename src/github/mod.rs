@@ -1,21 +1,26 @@
 //! Everything that talks to GitHub. The daemon sees only a [`Source`].
 
+mod access;
 mod auth;
 mod budget;
 mod client;
 mod pages;
 mod poll;
+mod request;
 mod rest;
 mod transport;
+mod webhook;
 mod wire;
 
 use std::{convert::Infallible, sync::Arc};
 
 use async_trait::async_trait;
+use axum::Router;
 pub use client::Error;
 use secrecy::SecretString;
 use tokio::sync::watch;
 pub use transport::Transport;
+pub use webhook::listen;
 
 use crate::{
     config::Config,
@@ -45,6 +50,11 @@ pub trait Source: Send + Sync {
     async fn register(&self, runner: &RunnerId, fit: &Fit) -> Result<Credential, Error>;
 
     async fn deregister(&self, registration: RegistrationId) -> Result<Removal, Error>;
+
+    /// Where GitHub's deliveries go, if this source takes any. Whoever runs the source serves it.
+    fn webhook(&self) -> Option<Router> {
+        None
+    }
 
     /// Refuses what [`connect`] would refuse of a config that is about to be reloaded, such as a pool
     /// that is unsafe for a public repository. It has the same `[github]`, and nothing changes yet.

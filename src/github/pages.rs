@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::{HeaderValue, StatusCode, header};
+use http::{HeaderValue, StatusCode};
 use serde::de::DeserializeOwned;
 
 use super::{
@@ -68,10 +68,7 @@ impl<T: Clone> Pages<T> {
                     Page { has_next: has_next || known.has_next, ..known.clone() }
                 }
                 _ => Page {
-                    etag: reply
-                        .headers
-                        .get(header::ETAG)
-                        .and_then(|etag| HeaderValue::from_bytes(etag.as_bytes()).ok()),
+                    etag: reply.etag(),
                     items: reply.json::<wire::Page<W>>()?.items.into_iter().filter_map(&convert).collect(),
                     has_next,
                 },

@@ -1,24 +1,27 @@
-//! The source that needs only the REST API: it polls for jobs, and registers through JIT configs.
+//! The source that needs only the REST API: it polls for jobs, perhaps behind a webhook, and registers
+//! through JIT configs.
 
-use std::{convert::Infallible, time::Duration};
+use std::{convert::Infallible, sync::Arc};
 
-use anyhow::{anyhow, bail};
 use async_trait::async_trait;
+use axum::Router;
 use http::{Method, StatusCode};
 use serde_json::json;
 use tokio::{
-    sync::{Semaphore, watch},
-    time::{Instant, sleep_until, timeout},
+    sync::{Mutex, Semaphore, watch},
+    time::{Instant, sleep_until},
 };
 
 use super::{
     Credential, Reporter, Source, Transport,
+    access::{self, Access},
     client::{Client, Error, Request},
-    poll::Poller,
+    poll::{Poller, Reader},
+    webhook::Receiver,
     wire,
 };
 use crate::{
-    config::Config,
+    config::{self, Config},
     model::{Allowance, Fit, Owner, RegistrationId, Removal, RunnerId, Wants},
     secrets::Secrets,
 };
@@ -26,79 +29,70 @@ use crate::{
 /// With the poller's reads, these stay under GitHub's limit of 100 requests at once.
 const CONCURRENT_REGISTRATIONS: usize = 50;
 const CONCURRENT_REMOVALS: usize = 10;
-/// How long a start waits to hear whether the repository is as the config needs it.
-const CHECK_PATIENCE: Duration = Duration::from_secs(5);
-/// A repository has only the default group.
-const RUNNER_GROUP: u32 = 1;
 
 pub struct Rest {
     client: Client,
+    settings: config::GitHub,
     /// The API path of what we serve.
     scope: String,
+    /// The one repository that we serve, as GitHub had it at the start.
+    repository: Option<wire::Repository>,
     owner: Owner,
-    poll_interval: Duration,
+    /// Absent until GitHub has said, and again once it may have changed.
+    group: Mutex<Option<u64>>,
+    webhook: Option<Arc<Receiver>>,
     registrations: Semaphore,
     removals: Semaphore,
 }
 
 impl Rest {
     pub async fn connect(config: &Config, secrets: &Secrets, transport: Transport) -> anyhow::Result<Self> {
-        let client = Client::new(&config.github, secrets, transport).await?;
-        let mut scope = config.github.site.scope.api_path();
-        if let Some(repository) = check_repository(&client, &scope, config).await? {
-            // Under its present name, which saves a redirect on each request.
-            scope = format!("/repos/{}", repository.full_name);
-        }
+        let (settings, owner) = (config.github.clone(), config.owner.clone());
+        let client = Client::new(&settings, secrets, transport).await?;
+        let webhook = match &settings.webhook {
+            Some(webhook) => Some(Receiver::new(webhook, secrets).await?.into()),
+            None => None,
+        };
+        let Access { repository, group } = access::check(&client, config).await?;
+        // Under its present name, which saves a redirect on each request.
+        let renamed = repository.as_ref().map(|repository| format!("/repos/{}", repository.full_name));
         Ok(Self {
             client,
-            scope,
-            owner: config.owner.clone(),
-            poll_interval: config.github.poll_interval,
+            scope: renamed.unwrap_or_else(|| settings.site.scope.api_path()),
+            settings,
+            repository,
+            owner,
+            group: group.into(),
+            webhook,
             registrations: Semaphore::new(CONCURRENT_REGISTRATIONS),
             removals: Semaphore::new(CONCURRENT_REMOVALS),
         })
     }
-}
 
-/// Nothing, if GitHub is away. The planner still keeps public jobs from pools that are not.
-async fn check_repository(
-    client: &Client,
-    path: &str,
-    config: &Config,
-) -> anyhow::Result<Option<wire::Repository>> {
-    let url = &config.github.site.url;
-    let reply = timeout(CHECK_PATIENCE, client.read(client.book_read(), path, None)).await;
-    let repository: wire::Repository = match reply.map(|reply| reply?.json()) {
-        Ok(Ok(repository)) => repository,
-        Ok(Err(error)) if error.status() == Some(StatusCode::UNAUTHORIZED) => {
-            return Err(anyhow!(error)
-                .context(format!("GitHub does not accept the token in {}", config.github.login.secret())));
-        }
-        Ok(Err(error)) if error.status() == Some(StatusCode::NOT_FOUND) => {
-            return Err(anyhow!(error).context(format!("{url} does not exist, or the token cannot see it")));
-        }
-        _ => return Ok(None),
-    };
-    for pool in config.pools.iter().filter(|pool| !repository.private && !pool.public) {
-        if let Some(exposure) = pool.shapes.values().find_map(|shape| shape.exposure()) {
-            bail!(
-                "{url} is public, so anyone's pull request can run on pool `{}`, which gives jobs {exposure}\n  \
-                 fix: if that is acceptable, add `public = true` to the pool",
-                pool.name
-            );
+    async fn group(&self) -> Result<u64, Error> {
+        let Some(name) = &self.settings.runner_group else { return Ok(access::DEFAULT_GROUP) };
+        let mut known = self.group.lock().await;
+        match *known {
+            Some(id) => Ok(id),
+            None => Ok(*known.insert(access::group(&self.client, &self.scope, Some(name)).await?.id)),
         }
     }
-    Ok(Some(repository))
 }
 
 #[async_trait]
 impl Source for Rest {
     async fn watch(&self, report: Reporter<'_>, wants: watch::Receiver<Wants>) -> Infallible {
-        Poller::new(&self.client, &self.scope, &self.owner, self.poll_interval, report).run(wants).await
+        let Self { client, settings, scope, repository, owner, .. } = self;
+        let poller = Poller::new(Reader { client, settings, scope, owner }, repository.clone(), report);
+        poller.run(wants, self.webhook.as_deref().map(Receiver::open)).await
+    }
+
+    fn webhook(&self) -> Option<Router> {
+        self.webhook.clone().map(Receiver::router)
     }
 
     async fn vet(&self, config: &Config) -> anyhow::Result<()> {
-        check_repository(&self.client, &self.scope, config).await.map(drop)
+        access::check(&self.client, config).await.map(drop)
     }
 
     fn allowance(&self) -> Allowance {
@@ -108,10 +102,14 @@ impl Source for Rest {
     async fn register(&self, runner: &RunnerId, fit: &Fit) -> Result<Credential, Error> {
         let _turn = self.registrations.acquire().await;
         let path = format!("{}/actions/runners/generate-jitconfig", self.scope);
-        let body = json!({ "name": runner, "runner_group_id": RUNNER_GROUP, "labels": fit.labels });
+        let body = json!({ "name": runner, "runner_group_id": self.group().await?, "labels": fit.labels });
         let reply = self.client.send(Request { body: Some(body), ..Request::new(Method::POST, &path) }).await;
         if !matches!(reply, Err(Error::RateLimited)) {
             self.client.budget().note_registration(Instant::now());
+        }
+        // A group that was deleted and made again has another id.
+        if reply.as_ref().is_err_and(|error| error.status().is_some_and(|status| status.is_client_error())) {
+            *self.group.lock().await = None;
         }
         let jit: wire::JitConfig = reply?.json()?;
         Ok(Credential { registration: jit.runner.id, jit_config: jit.encoded_jit_config.into() })

@@ -1,25 +1,72 @@
 //! The few fields that we read of GitHub's replies. Anything that GitHub may leave out or add to is
 //! optional or open, since one odd job must not fail its whole page.
 
-use std::sync::Arc;
+use std::{fmt, marker::PhantomData, sync::Arc};
 
 use jiff::Timestamp;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de};
 
 use crate::model::{self, JobId, JobStatus, Labels, Owner, Presence, RegistrationId, RunId};
 
 /// One page of any list.
 #[derive(Deserialize)]
+#[serde(remote = "Self")]
 pub struct Page<T> {
     #[serde(alias = "workflow_runs", alias = "jobs", alias = "runners")]
+    #[serde(alias = "repositories", alias = "runner_groups")]
     pub items: Vec<T>,
+    pub total_count: Option<usize>,
+}
+
+/// An organization's repositories come as a bare array. serde's `untagged` would copy the whole page first.
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Page<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Either<T>(PhantomData<T>);
+
+        impl<'de, T: Deserialize<'de>> de::Visitor<'de> for Either<T> {
+            type Value = Page<T>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a list")
+            }
+
+            fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<Page<T>, A::Error> {
+                Page::deserialize(de::value::MapAccessDeserializer::new(map))
+            }
+
+            fn visit_seq<A: de::SeqAccess<'de>>(self, items: A) -> Result<Page<T>, A::Error> {
+                Ok(Page {
+                    items: Vec::deserialize(de::value::SeqAccessDeserializer::new(items))?,
+                    total_count: None,
+                })
+            }
+        }
+        deserializer.deserialize_any(Either(PhantomData))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct Repository {
+    pub id: Option<u64>,
     pub full_name: Arc<str>,
     /// True of an enterprise's internal repositories as well.
+    #[serde(default)]
     pub private: bool,
+}
+
+/// A repository, as its organization lists it.
+#[derive(Clone, Deserialize)]
+pub struct Entry {
+    pub full_name: Arc<str>,
+    pub archived: Option<bool>,
+    pub pushed_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct Group {
+    pub id: u64,
+    pub name: String,
+    pub allows_public_repositories: Option<bool>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -31,12 +78,19 @@ pub struct Run {
     pub repository: Repository,
 }
 
+impl Run {
+    pub fn is_over(&self) -> bool {
+        self.status.as_deref() == Some("completed")
+    }
+}
+
 #[derive(Deserialize)]
 pub struct Job {
     id: JobId,
     run_id: RunId,
+    pub run_attempt: Option<u32>,
     name: Option<Arc<str>>,
-    status: String,
+    pub status: String,
     labels: Option<Labels>,
     created_at: Option<Timestamp>,
     runner_name: Option<String>,
@@ -64,6 +118,16 @@ impl Job {
             runner: self.runner_name.filter(|_| has_begun).and_then(|name| owner.claim(&name)),
         }
     }
+}
+
+/// The payload of a `workflow_job` delivery.
+#[derive(Deserialize)]
+pub struct JobEvent {
+    pub action: String,
+    pub workflow_job: Job,
+    pub repository: Repository,
+    /// Marks a job with an environment, which may hold it for approval.
+    pub deployment: Option<de::IgnoredAny>,
 }
 
 #[derive(Deserialize)]

@@ -15,7 +15,8 @@ pub enum GitHubReport {
     Jobs(Vec<Job>),
     /// GitHub no longer has these jobs.
     JobsGone(Vec<JobId>),
-    /// Every job that was queued or taken before this instant has been reported as such.
+    /// Every job that was queued or taken before this instant has been reported as such. Of an
+    /// organization, this leaves out the repositories in which nothing was known to be going on.
     JobsReadUpTo(Instant),
     /// All our registrations, from a listing that began at `begun`.
     Registrations { begun: Instant, all: Vec<Registration> },

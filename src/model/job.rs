@@ -52,7 +52,8 @@ pub struct Job {
     pub runner: Option<RunnerId>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// In the order in which a job goes through them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum JobStatus {
     /// Kept back by GitHub, for an approval or a concurrency group.
     Held,

@@ -9,15 +9,15 @@ use std::{
     net::{Ipv4Addr, SocketAddr, SocketAddrV4},
 };
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use axum::Router;
-use tokio::{net::TcpListener, sync::watch, task::JoinSet};
-use tracing::{info, warn};
+use tokio::{sync::watch, task::JoinSet};
+use tracing::warn;
 
 use crate::{
     config::Config,
     daemon::{Controls, Status},
-    server::serve,
+    server::{bind, serve},
 };
 
 pub const DEFAULT_LISTEN: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 9470));
@@ -59,13 +59,6 @@ impl Web {
         };
         Ok(Self { _servers: servers, _socket: socket })
     }
-}
-
-async fn bind(key: &str, address: SocketAddr) -> Result<TcpListener> {
-    let listener = TcpListener::bind(address).await;
-    let listener = listener.with_context(|| format!("cannot listen on {address}, which is `{key}`"))?;
-    info!(key, address = %listener.local_addr()?, "listening");
-    Ok(listener)
 }
 
 fn is_taken(error: &anyhow::Error) -> bool {

@@ -1,302 +1,156 @@
-//! Finds a repository's queued jobs by polling.
+//! Finds queued jobs by polling, and by deliveries if there is a webhook.
 //!
-//! No endpoint lists queued jobs. So the poller reads the unfinished runs, one list for each status,
-//! and then the jobs of each run. When the budget cannot pay for all of that in each interval, it
-//! goes first to where a job is likeliest to appear.
+//! No endpoint lists queued jobs. So the poller reads each repository's unfinished runs, one list for
+//! each status, and then the jobs of each run. When the budget cannot pay for all of that in each
+//! interval, it goes first to where a job is likeliest to appear.
 
+mod ledger;
+mod pace;
+mod picture;
+mod reader;
+mod recent;
+mod repository;
+mod run;
 mod topic;
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, HashMap, HashSet},
-    convert::Infallible,
-    time::Duration,
-};
+use std::{convert::Infallible, time::Duration};
 
-use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use futures::{FutureExt, StreamExt, future::OptionFuture, stream::FuturesUnordered};
 use http::StatusCode;
+use pace::{Pace, visit};
+use picture::Picture;
+pub use reader::Reader;
+use reader::{Pending, Reading};
 use tokio::{
     sync::watch,
     time::{Instant, sleep_until},
 };
-use topic::{HURRIED, List, Priority, RUN_STATUSES, Readings, Run};
+use topic::{Choice, HURRIED, Lane, Priority, Topic};
 
-use super::{
-    Reporter,
-    client::{Client, Error, Turn},
-    pages::Pages,
-    wire,
-};
-use crate::model::{GitHubReport, Job, JobId, JobStatus, Owner, Registration, RunId, Wants};
+use super::{Error, Reporter, pages::Pages, webhook::Inbox, wire};
+use crate::model::Wants;
 
 const CONCURRENT_READINGS: usize = 16;
-/// The reads that idle runs leave in the budget, so that a new job never waits for it.
-const RESERVE: u32 = 25;
 /// How often registrations are listed while none is expected to change. This finds orphans.
-const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Topic {
-    /// By index into [`RUN_STATUSES`].
-    Runs(usize),
-    Registrations,
-    Jobs(RunId),
-}
-
-enum Reading {
-    Runs(usize, Pages<wire::Run>),
-    Registrations(Pages<Registration>),
-    Jobs(RunId, Pages<Job>),
-    /// The run is over or deleted, whatever its jobs say.
-    Over(RunId, Pages<Job>),
-}
+const REGISTRATIONS_INTERVAL: Duration = Duration::from_secs(30);
+/// For each page of an organization's repositories.
+const DIRECTORY_INTERVAL: Duration = Duration::from_secs(30);
 
 pub struct Poller<'a> {
-    client: &'a Client,
-    scope: &'a str,
-    owner: &'a Owner,
-    interval: Duration,
-    report: Reporter<'a>,
-
+    reader: Reader<'a>,
+    picture: Picture<'a>,
     started: Instant,
-    lists: [List<wire::Run>; RUN_STATUSES.len()],
-    registrations: List<Registration>,
-    runs: BTreeMap<RunId, Run>,
-    /// Lists and runs take turns, so that neither starves the other.
-    runs_go_first: bool,
-    read_up_to: Option<Instant>,
+    /// The order of their turns. Visits have two, since most of them cost no quota.
+    lanes: [Lane; 4],
 }
 
 impl<'a> Poller<'a> {
-    pub fn new(
-        client: &'a Client,
-        scope: &'a str,
-        owner: &'a Owner,
-        interval: Duration,
-        report: Reporter<'a>,
-    ) -> Self {
-        let (lists, registrations, runs) = Default::default();
-        let started = Instant::now();
-        Self {
-            client,
-            scope,
-            owner,
-            interval,
-            report,
-            started,
-            lists,
-            registrations,
-            runs,
-            runs_go_first: false,
-            read_up_to: None,
-        }
+    /// `sole` is what GitHub has said of the repository, if we serve only one.
+    pub fn new(reader: Reader<'a>, sole: Option<wire::Repository>, report: Reporter<'a>) -> Self {
+        let (picture, lanes) =
+            (Picture::new(reader, sole, report), [Lane::Lists, Lane::Visits, Lane::Runs, Lane::Visits]);
+        Self { reader, picture, started: Instant::now(), lanes }
     }
 
-    pub async fn run(mut self, mut wants: watch::Receiver<Wants>) -> Infallible {
-        let mut in_flight = FuturesUnordered::new();
+    pub async fn run(mut self, mut wants: watch::Receiver<Wants>, mut inbox: Option<Inbox>) -> Infallible {
+        let (mut in_flight, mut deliveries) = (FuturesUnordered::new(), Vec::new());
         loop {
             let now = Instant::now();
-            let next = self.choose(&wants.borrow_and_update(), now);
-            let has_room = in_flight.len() < CONCURRENT_READINGS;
+            let next = match in_flight.len() {
+                CONCURRENT_READINGS.. => Err(now + self.reader.settings.poll_interval),
+                _ => self.choose(&wants.borrow_and_update(), now).decide(&mut self.lanes),
+            };
             let wake = match next {
-                Ok(topic) if has_room => {
-                    in_flight.push(self.begin(topic, now).map(move |outcome| (topic, outcome)));
+                Ok(topic) => {
+                    in_flight.push(self.begin(&topic, now).map(move |outcome| (topic, now, outcome)));
                     continue;
                 }
-                Ok(_) => now + self.interval,
                 Err(wake) => wake,
             };
+            let delivered =
+                OptionFuture::from(inbox.as_mut().map(|inbox| inbox.recv_many(&mut deliveries, usize::MAX)));
             tokio::select! {
                 biased;
-                Some((topic, outcome)) = in_flight.next() => self.absorb(topic, outcome),
+                Some((topic, begun, outcome)) = in_flight.next() => self.end(&topic, begun, outcome),
+                Some(1..) = delivered => {}
                 Ok(()) = wants.changed() => {}
                 () = sleep_until(wake) => {}
             }
+            deliveries.drain(..).for_each(|delivery| self.picture.hear(delivery, Instant::now()));
         }
     }
 
-    /// What to read now, or else when to think again.
-    fn choose(&self, wants: &Wants, now: Instant) -> Result<Topic, Instant> {
-        let (affordable, spare) = {
-            let budget = self.client.budget();
-            (budget.next_read(0, now), budget.next_read(RESERVE, now))
+    fn choose(&self, wants: &Wants, now: Instant) -> Choice {
+        let Picture { registrations, directories, repositories, runs, .. } = &self.picture;
+        let interval = self.reader.settings.poll_interval;
+        let active = repositories.values().filter(|repository| repository.is_active(now)).count();
+        let pace = Pace::new(interval, active, repositories.len() - active, !directories.is_empty());
+        let mut choice = {
+            let budget = self.reader.client.budget();
+            Choice::new(budget.next_read(0, now), pace.spare(&budget, now), now, now + interval)
         };
-        let list = self.lists_due(wants).min();
-        let mut wake = list.map_or(now + self.interval, |(due, _)| due.max(affordable));
 
-        let mut best = None;
-        for (id, run) in &self.runs {
-            let Some((due, priority)) = run.schedule(self.interval, wants, now) else { continue };
-            let start = due.max(if priority == Priority::Idle { spare } else { affordable });
-            wake = wake.min(start);
-            // Among new runs the newest, since those found at start-up may be days old.
-            let order = (priority, (priority != Priority::First).then_some(due), Reverse(*id));
-            if start <= now && best.is_none_or(|best| order < best) {
-                best = Some(order);
-            }
+        for (name, repository) in repositories {
+            repository.offer(name, &pace, wants.jobs_after, now, &mut choice);
         }
-        let run = best.map(|(_, _, Reverse(id))| Topic::Jobs(id));
-        let list = list.filter(|(due, _)| *due <= now && affordable <= now).map(|(_, topic)| topic);
-        if self.runs_go_first { run.or(list) } else { list.or(run) }.ok_or(wake.min(now + self.interval))
+        for (owner, directory) in directories {
+            let schedule = visit(directory.due(DIRECTORY_INTERVAL, self.started), now);
+            choice.offer(Lane::Visits, schedule, || Topic::Directory(owner.clone()));
+        }
+
+        let is_awaited = registrations.readings.is_older_than(wants.jobs_after)
+            && repositories.values().all(|repository| repository.knowledge(now).next().is_none());
+        let period = if wants.registrations || is_awaited {
+            interval.min(HURRIED * 2)
+        } else {
+            REGISTRATIONS_INTERVAL
+        };
+        let priority = |due| if is_awaited { Priority::Soon } else { pace.promising(due, now) };
+        let schedule = registrations.due(period, self.started).map(|due| (due, priority(due)));
+        choice.offer(Lane::Lists, schedule, || Topic::Registrations);
+
+        // The newest first, since those found at start-up may be days old.
+        for (id, run) in runs.iter().rev() {
+            let is_active =
+                repositories.get(&run.repository).is_some_and(|repository| repository.is_active(now));
+            let rest = if is_active { interval } else { pace.round };
+            choice.offer(Lane::Runs, run.schedule(&pace, rest, wants, now), || Topic::Jobs(*id));
+        }
+        choice
     }
 
-    fn lists_due(&self, wants: &Wants) -> impl Iterator<Item = (Instant, Topic)> {
-        let runs =
-            self.lists.iter().zip(RUN_STATUSES).enumerate().map(move |(index, (list, (_, intervals)))| {
-                let is_awaited = intervals == 1 && list.readings.is_older_than(wants.jobs_after);
-                let period = if is_awaited { HURRIED.min(self.interval) } else { self.interval * intervals };
-                (list.readings, period * list.pages.cost(), Topic::Runs(index))
-            });
-        let period = if wants.registrations { self.interval.min(HURRIED * 2) } else { SWEEP_INTERVAL };
-        let registrations =
-            (self.registrations.readings, period * self.registrations.pages.cost(), Topic::Registrations);
-        runs.chain([registrations])
-            .filter_map(|(readings, period, topic)| Some((readings.due(period, self.started)?, topic)))
-    }
-
-    fn readings(&mut self, topic: Topic) -> &mut Readings {
+    fn begin(&mut self, topic: &Topic, now: Instant) -> Pending<'a> {
+        self.picture.readings(topic).expect("it was just chosen").begin(now);
+        let (reader, picture) = (self.reader, &self.picture);
         match topic {
-            Topic::Runs(index) => &mut self.lists[index].readings,
-            Topic::Registrations => &mut self.registrations.readings,
-            Topic::Jobs(id) => {
-                &mut self.runs.get_mut(&id).expect("a run goes only after its reading").jobs.readings
-            }
+            Topic::Registrations => reader.registrations(&picture.registrations.pages),
+            Topic::Directory(owner) => reader.directory(owner.clone(), &picture.directories[owner].pages),
+            Topic::Glance(name) => reader.glance(name.clone(), &picture.repositories[name]),
+            Topic::Runs(name, index) => reader.runs(name.clone(), &picture.repositories[name], *index),
+            Topic::Jobs(id) => reader.jobs(&picture.runs[id]),
         }
     }
 
-    fn begin(&mut self, topic: Topic, now: Instant) -> BoxFuture<'a, Result<Reading, Error>> {
-        self.readings(topic).begin(now);
-        self.runs_go_first = !matches!(topic, Topic::Jobs(_));
-        let (client, scope, owner, turn) = (self.client, self.scope, self.owner, self.client.book_read());
-        match topic {
-            Topic::Runs(index) => {
-                let pages = self.lists[index].pages.clone();
-                let path = format!(
-                    "{scope}/actions/runs?status={}&exclude_pull_requests=true&",
-                    RUN_STATUSES[index].0
-                );
-                async move { Ok(Reading::Runs(index, pages.reread(client, turn, &path, Some).await?)) }
-                    .boxed()
-            }
-            Topic::Registrations => {
-                let (pages, path) = (self.registrations.pages.clone(), format!("{scope}/actions/runners?"));
-                let ours = |runner: wire::Runner| runner.into_model(owner);
-                async move { Ok(Reading::Registrations(pages.reread(client, turn, &path, ours).await?)) }
-                    .boxed()
-            }
-            Topic::Jobs(id) => {
-                let run = &self.runs[&id];
-                let path = format!("{scope}/actions/runs/{id}");
-                read_run(client, owner, turn, path, run.clone()).boxed()
-            }
-        }
-    }
-
-    fn absorb(&mut self, topic: Topic, outcome: Result<Reading, Error>) {
-        let readings = self.readings(topic);
+    fn end(&mut self, topic: &Topic, begun: Instant, outcome: Result<Reading, Error>) {
+        let (picture, now) = (&mut self.picture, Instant::now());
+        let Some(readings) = picture.readings(topic) else { return };
         match (&outcome, readings.failures) {
             (Err(Error::RateLimited), _) | (Ok(_), 0) => {}
             (Err(error), 0) => tracing::warn!(%error, "cannot read from GitHub; trying on"),
             (Err(error), _) => tracing::debug!(%error, "still cannot read from GitHub"),
             (Ok(_), _) => tracing::debug!("reading from GitHub again"),
         }
-        readings.end(outcome.is_ok());
-        let begun = readings.read;
-        match (outcome, begun) {
-            (Ok(Reading::Runs(index, pages)), _) => self.note_runs(index, pages),
-            (Ok(Reading::Jobs(id, pages)), _) => self.note_jobs(id, pages, false),
-            (Ok(Reading::Over(id, pages)), _) => self.note_jobs(id, pages, true),
-            (Ok(Reading::Registrations(pages)), Some(begun)) => {
-                (self.report)(GitHubReport::Registrations { begun, all: pages.items().cloned().collect() });
-                self.registrations.pages = pages;
+        readings.end(outcome.as_ref().err());
+        match (outcome, topic) {
+            (Ok(reading), _) => picture.absorb(reading, begun, now),
+            // One of many repositories can be deleted, and its runs with it.
+            (Err(error), Topic::Runs(name, index))
+                if error.status() == Some(StatusCode::NOT_FOUND) && !picture.repositories[name].is_sole =>
+            {
+                picture.note_runs(name, *index, Pages::default(), now);
             }
-            _ => {}
+            (Err(_), _) => {}
         }
-        if let Some(instant) = self.oldest_knowledge().filter(|instant| self.read_up_to < Some(*instant)) {
-            self.read_up_to = Some(instant);
-            (self.report)(GitHubReport::JobsReadUpTo(instant));
-        }
-    }
-
-    /// When the stalest reading began that the picture of the queue rests on.
-    fn oldest_knowledge(&self) -> Option<Instant> {
-        let lists = self.lists.iter().zip(RUN_STATUSES);
-        let lists = lists.filter(|(list, (_, intervals))| {
-            *intervals == 1 || (list.readings.read.is_none() && list.readings.failures == 0)
-        });
-        let now = Instant::now();
-        let runs = self.runs.values().filter(|run| run.bears_on_queue(now));
-        lists.map(|(list, _)| list.readings.read).chain(runs.map(|run| run.jobs.readings.read)).min()?
-    }
-
-    fn note_runs(&mut self, index: usize, pages: Pages<wire::Run>) {
-        let now = Instant::now();
-        self.lists[index].pages = pages;
-        for summary in self.lists[index].pages.items() {
-            let run = self.runs.entry(summary.id).or_insert_with(|| Run::new(summary.clone(), now));
-            if run.summary != *summary && run.summary.updated_at <= summary.updated_at {
-                (run.summary, run.touched) = (summary.clone(), now);
-            }
-        }
-        let listed: HashSet<RunId> =
-            self.lists.iter().flat_map(|list| list.pages.items()).map(|run| run.id).collect();
-        for (id, run) in self.runs.iter_mut().filter(|(id, run)| run.is_listed != listed.contains(id)) {
-            (run.is_listed, run.touched) = (listed.contains(id), now);
-        }
-    }
-
-    fn note_jobs(&mut self, id: RunId, pages: Pages<Job>, is_over: bool) {
-        let Some(run) = self.runs.get_mut(&id) else { return };
-        let mut before: HashMap<JobId, &Job> = run.jobs.pages.items().map(|job| (job.id, job)).collect();
-        let after: BTreeMap<JobId, &Job> = pages.items().map(|job| (job.id, job)).collect();
-        let changed: Vec<Job> = after
-            .values()
-            .filter(|job| before.remove(&job.id) != Some(job))
-            .map(|job| (*job).clone())
-            .collect();
-        let unfinished: Vec<JobId> =
-            after.values().filter(|job| job.status != JobStatus::Completed).map(|job| job.id).collect();
-        let is_done = is_over || (unfinished.is_empty() && run.is_read_since_unlisted());
-        let gone: Vec<JobId> = before.into_keys().chain(unfinished.into_iter().filter(|_| is_over)).collect();
-
-        run.set_jobs(pages, !changed.is_empty(), Instant::now());
-        if !changed.is_empty() {
-            (self.report)(GitHubReport::Jobs(changed));
-        }
-        if !gone.is_empty() {
-            (self.report)(GitHubReport::JobsGone(gone));
-        }
-        if is_done {
-            self.runs.remove(&id);
-        }
-    }
-}
-
-/// Reads a run's jobs. Of one that stays out of the lists it also asks whether it is over, since the
-/// jobs of a cancelled run can read as queued for ever.
-async fn read_run(
-    client: &Client,
-    owner: &Owner,
-    turn: Turn,
-    path: String,
-    run: Run,
-) -> Result<Reading, Error> {
-    let id = run.summary.id;
-    let reading = async {
-        let convert = |job: wire::Job| Some(job.into_model(&run.summary.repository, owner));
-        let pages = run.jobs.pages.reread(client, turn, &format!("{path}/jobs?"), convert).await?;
-        // Not at once: a run that changes status between the readings of two lists is in neither.
-        let is_over = run.is_read_since_unlisted() && {
-            let summary: wire::Run = client.read(client.book_read(), &path, None).await?.json()?;
-            summary.status.as_deref() == Some("completed")
-        };
-        Ok::<_, Error>(if is_over { Reading::Over(id, pages) } else { Reading::Jobs(id, pages) })
-    };
-    match reading.await {
-        // A token that has lost its access gets 404 too, but then no list has let the run go.
-        Err(error) if error.status() == Some(StatusCode::NOT_FOUND) && !run.is_listed => {
-            Ok(Reading::Over(id, run.jobs.pages))
-        }
-        outcome => outcome,
+        picture.publish_freshness(now);
     }
 }

@@ -1,9 +1,17 @@
-//! The ways of learning of jobs, with the real binary on a real Nomad.
+//! The ways of learning of jobs: on a [`Stage`] with the real binary and a real Nomad, or where hours
+//! have to pass, in a [`Rehearsal`].
 
+mod app;
+mod deliveries;
+mod network;
+mod organization;
+mod receiver;
+mod rehearsal;
 mod scenarios;
 mod stage;
 
-use stage::{LABEL, REPOSITORY, Source, Stage, job};
+use rehearsal::{LATENCY, Rehearsal, WEBHOOK};
+use stage::{LABEL, REPOSITORY, Source, Stage, WEBHOOK_SECRET, job};
 
 /// A module with one test for each of [`scenarios`].
 macro_rules! suite {
@@ -27,3 +35,4 @@ macro_rules! suite {
 }
 
 suite!(by_poll: Source::Poll);
+suite!(by_webhook: Source::Webhook);

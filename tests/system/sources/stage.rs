@@ -61,7 +61,11 @@ impl Stage {
     }
 
     pub async fn start(&self) -> Dispatcher {
-        let dispatcher = self.setup().start();
+        self.run(self.setup()).await
+    }
+
+    pub async fn run(&self, setup: Setup) -> Dispatcher {
+        let dispatcher = setup.start();
         dispatcher.logs(&["watching the backend"]).await;
         if self.source == Source::Webhook {
             let webhook = Webhook::new(format!("http://{}/webhook", self.webhook), WEBHOOK_SECRET);

@@ -1,0 +1,168 @@
+//! The real daemon and its GitHub client on a paused clock, with runners that are only futures.
+
+use std::{
+    collections::BTreeMap,
+    convert::Infallible,
+    future::pending,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use anyhow::{Context as _, Result};
+use async_trait::async_trait;
+use axum::body::Body;
+use gha_dispatcher::{
+    backend::{Backend, Document, Order, Reporter},
+    config::Config,
+    daemon::{Daemon, Services, Setup},
+    github::{self, Source, Transport},
+    model::{BackendKind, BackendReport, Delivery, Metadata, Observed, Phase, RunnerId},
+    secrets::Secrets,
+    sim::{App, GitHub, Settings, State, Webhook},
+};
+use secrecy::ExposeSecret;
+use tokio::{
+    sync::{self, mpsc},
+    task::AbortHandle,
+    time::{Instant, sleep, timeout},
+};
+use tower::ServiceExt;
+
+use super::{LABEL, WEBHOOK_SECRET};
+
+pub const LATENCY: Duration = Duration::from_millis(100);
+pub const WEBHOOK: &str = "webhook = { listen = '127.0.0.1:0', secret.env = 'HOOK' }";
+
+pub struct Rehearsal {
+    pub github: GitHub,
+    pub scope: &'static str,
+    /// More lines for `[github]`.
+    keys: String,
+}
+
+impl Rehearsal {
+    pub fn new(scope: &'static str, keys: &str) -> Self {
+        Self::with(Settings::default(), scope, keys)
+    }
+
+    pub fn with(settings: Settings, scope: &'static str, keys: &str) -> Self {
+        Self {
+            github: GitHub::in_memory(Settings { latency: LATENCY, ..settings }),
+            scope,
+            keys: keys.into(),
+        }
+    }
+
+    pub fn config(&self) -> Config {
+        let (url, keys) = (self.github.url(self.scope), &self.keys);
+        let text = format!(
+            "[github]\nurl = '{url}'\n{keys}\n[process]\nuser = 1\n\
+             [pools.{LABEL}]\nlabels = ['{LABEL}']\ncommand = ['run']\npublic = true"
+        );
+        let mut environment = vec![("GITHUB_TOKEN", self.github.token()), ("HOOK", WEBHOOK_SECRET.into())];
+        if keys.contains("app") {
+            environment.extend([("PKCS1", App::private_key()), ("PKCS8", App::private_key_pkcs8())]);
+        }
+        Config::parse(&text, "ci.toml".as_ref(), environment.into_iter().collect()).unwrap()
+    }
+
+    pub async fn connect(&self) -> Result<Arc<dyn Source>, String> {
+        let (config, transport) = (self.config(), Transport::Memory(self.github.router()));
+        github::connect_through(transport, &config, &Secrets::new(&config))
+            .await
+            .map_err(|error| format!("{error:#}"))
+    }
+
+    /// Starts the daemon, and gives it time for its first sweep.
+    pub async fn start(&self) -> Arc<dyn Source> {
+        let (config, source) = (self.config(), self.connect().await.unwrap());
+        if let Some(router) = source.webhook() {
+            let webhook = Webhook::new("http://dispatcher.invalid/webhook", WEBHOOK_SECRET);
+            let mut deliveries = self.github.webhook_in_memory(self.scope, webhook);
+            tokio::spawn(async move {
+                while let Some(delivery) = deliveries.recv().await {
+                    router.clone().oneshot(delivery.map(Body::from)).await.unwrap();
+                }
+            });
+        }
+        let (sender, receiver) = mpsc::unbounded_channel();
+        let futures =
+            Futures { github: self.github.clone(), sender, receiver: receiver.into(), alive: <_>::default() };
+        let backends = [(BackendKind::Process, Arc::new(futures) as Arc<dyn Backend>)].into();
+        let services = Services { github: source.clone(), backends, secrets: Secrets::new(&config) };
+        tokio::spawn(Daemon::new(Setup::new(config).unwrap(), services).run(pending()));
+        sleep(Duration::from_secs(1)).await;
+        source
+    }
+
+    pub async fn within(&self, seconds: u64, what: &str, holds: impl FnMut(&State) -> bool) {
+        let waited = timeout(Duration::from_secs(seconds), self.github.wait_until(holds)).await;
+        assert!(waited.is_ok(), "not within {seconds} s: {what}; {:?}", self.github.counts());
+    }
+
+    pub async fn succeed_within(&self, seconds: u64, jobs: usize) {
+        self.within(seconds, &format!("{jobs} jobs have succeeded"), |state| {
+            state.counts().succeeded == jobs
+        })
+        .await;
+    }
+}
+
+/// A backend that starts each runner at once.
+struct Futures {
+    github: GitHub,
+    sender: mpsc::UnboundedSender<Observed>,
+    receiver: sync::Mutex<mpsc::UnboundedReceiver<Observed>>,
+    alive: Mutex<BTreeMap<RunnerId, (Observed, AbortHandle)>>,
+}
+
+#[async_trait]
+impl Backend for Futures {
+    async fn prepare(&self, _: &Order) -> Result<Document> {
+        Ok("".into())
+    }
+
+    async fn launch(
+        &self,
+        order: &Order,
+        _: Document,
+        metadata: &Metadata,
+        secrets: &[Delivery],
+    ) -> Result<()> {
+        let life = self.github.runner(secrets.last().context("no JIT config")?.value.expose_secret());
+        let running = Observed {
+            runner: order.runner.clone(),
+            metadata: Some(metadata.clone()),
+            phase: Phase::Running,
+        };
+        let ended = Observed {
+            phase: Phase::Ended { reason: "it exited".into(), exit_code: None },
+            ..running.clone()
+        };
+        let sender = self.sender.clone();
+        sender.send(running.clone())?;
+        let task = tokio::spawn(async move {
+            life.await;
+            sender.send(ended)
+        });
+        self.alive.lock().unwrap().insert(order.runner.clone(), (running, task.abort_handle()));
+        Ok(())
+    }
+
+    async fn stop(&self, runner: &RunnerId) -> Result<()> {
+        self.remove(runner).await
+    }
+
+    async fn remove(&self, runner: &RunnerId) -> Result<()> {
+        self.alive.lock().unwrap().remove(runner).inspect(|(_, task)| task.abort());
+        Ok(())
+    }
+
+    async fn watch(&self, report: Reporter<'_>) -> Result<Infallible> {
+        let all = self.alive.lock().unwrap().values().map(|(observed, _)| observed.clone()).collect();
+        report(BackendReport::Listing { begun: Instant::now(), all });
+        loop {
+            report(BackendReport::Changed(self.receiver.lock().await.recv().await.context("no sender")?));
+        }
+    }
+}
