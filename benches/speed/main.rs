@@ -7,6 +7,7 @@ mod floor;
 mod footprint;
 mod handover;
 mod latency;
+mod planning;
 mod rig;
 #[path = "../../tests/support/mod.rs"]
 mod support;
@@ -37,6 +38,7 @@ async fn main() {
             add(format!("handover/{backend}/{how}"), handover::measure(backend, signal).boxed_local());
         }
     }
+    add("planning".into(), planning::measure().boxed_local());
     add("memory/dozen".into(), footprint::dozen().boxed_local());
     add("memory/fleet".into(), footprint::fleet().boxed_local());
 

@@ -6,6 +6,7 @@ mod environment;
 mod github;
 mod kubernetes;
 mod layer;
+mod limits;
 mod nomad;
 mod pool;
 mod process;
@@ -13,6 +14,7 @@ mod shape;
 mod source;
 mod standby;
 mod table;
+mod warm;
 
 use std::{
     net::SocketAddr,
@@ -31,7 +33,7 @@ use source::Source;
 pub use standby::Standby;
 use table::Table;
 
-use crate::model::{BackendKind, Owner, Pools, SecretSource};
+use crate::model::{BackendKind, Limits, Owner, Pools, SecretSource};
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -51,6 +53,7 @@ pub struct Config {
     pub process: Option<Process>,
     pub standby: Option<Standby>,
     pub pools: Pools,
+    pub limits: Limits,
     /// What relative paths are relative to.
     pub directory: PathBuf,
     pub environment: Environment,
@@ -88,6 +91,7 @@ impl Config {
         let (listen, health_listen) = (root.value("listen")?, root.value("health_listen")?);
         let (github, pools) = (root.table("github")?, root.table("pools")?);
         let standby = root.table("standby")?.map(|table| Standby::read(table, &backends)).transpose()?;
+        let limits = root.table("limits")?;
         root.finish()?;
 
         let missing = |what: &str, fix: &str| Error::new(path.display(), what).with_fix(fix);
@@ -98,13 +102,17 @@ impl Config {
             let fix = "add one of [nomad], [kubernetes], [docker] and [process]; the table may be empty";
             return Err(missing("there is no backend", fix));
         }
-        let pools = pools.map(|pools| pool::read_all(pools, &backends)).transpose()?.unwrap_or_default();
+        let for_shapes = shape::Backends { configured: &backends, mhz_per_core: nomad.mhz_per_core };
+        let pools = pools.map(|pools| pool::read_all(pools, for_shapes)).transpose()?.unwrap_or_default();
         let pools = Pools::new(pools).ok_or_else(|| {
             missing(
                 "there is no pool",
                 r#"add a table such as [pools.default], with labels = ["self-hosted"]"#,
             )
         })?;
+
+        limits::check_fallbacks(&pools)?;
+        let limits = limits::read(limits, &pools, nomad.mhz_per_core)?;
 
         let name = name.unwrap_or_else(|| format!("{namespace}-{}", github.site.scope.name()).to_lowercase());
         Ok(Self {
@@ -120,6 +128,7 @@ impl Config {
             process,
             standby,
             pools,
+            limits,
             directory: source.directory().into(),
             environment,
         })

@@ -4,8 +4,13 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde::Deserialize;
 
-use super::{Error, layer, shape, table::Table};
-use crate::model::{self, BackendKind, ChoiceGroup, Label, LabelPattern, Pool, Shape, ShapeName};
+use super::{
+    Error, layer,
+    shape::{self, Backends},
+    table::Table,
+    warm,
+};
+use crate::model::{self, ChoiceGroup, Fallback, Label, LabelPattern, Pool, Shape, ShapeName, Size};
 
 /// In all pools together. Each shape is built and rendered when the config loads.
 const MAX_SHAPES: usize = 2000;
@@ -21,6 +26,13 @@ struct Keys {
     #[serde(deserialize_with = "model::duration")]
     idle_timeout: Duration,
     public: bool,
+    priority: i32,
+    reserve: usize,
+    fallback: Option<Arc<str>>,
+    #[serde(deserialize_with = "model::duration")]
+    fallback_after: Duration,
+    #[serde(deserialize_with = "model::duration")]
+    fallback_for: Duration,
 }
 
 impl Default for Keys {
@@ -32,6 +44,11 @@ impl Default for Keys {
             start_timeout: Duration::from_secs(600),
             idle_timeout: Duration::from_secs(30),
             public: false,
+            priority: 0,
+            reserve: 0,
+            fallback: None,
+            fallback_after: Duration::from_secs(60),
+            fallback_for: Duration::from_secs(300),
         }
     }
 }
@@ -40,10 +57,11 @@ impl Default for Keys {
 struct Choice<'a> {
     label: Label,
     is_default: bool,
+    max: Option<usize>,
     keys: Table<'a>,
 }
 
-pub(super) fn read_all(pools: Table, backends: &[BackendKind]) -> Result<Vec<Pool>, Error> {
+pub(super) fn read_all(pools: Table, backends: Backends) -> Result<Vec<Pool>, Error> {
     let mut room = MAX_SHAPES;
     pools
         .into_tables()?
@@ -52,13 +70,14 @@ pub(super) fn read_all(pools: Table, backends: &[BackendKind]) -> Result<Vec<Poo
         .collect()
 }
 
-fn read(name: Arc<str>, mut table: Table, backends: &[BackendKind], room: &mut usize) -> Result<Pool, Error> {
+fn read(name: Arc<str>, mut table: Table, backends: Backends, room: &mut usize) -> Result<Pool, Error> {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
     if !(1..=63).contains(&name.len()) || !name.bytes().all(is_plain) {
         let error = table.error("", format!("{name:?} cannot name a pool"));
         return Err(error.with_fix("use up to 63 letters, digits, dashes, underscores and dots"));
     }
-    let Keys { labels, require, max, start_timeout, idle_timeout, public } = table.fields()?;
+    let (keys, warm): (Keys, _) = (table.fields()?, warm::read(&mut table)?);
+    let Keys { labels, require, max, start_timeout, idle_timeout, public, priority, .. } = keys;
     if start_timeout.is_zero() {
         return Err(table.error("start_timeout", "no runner can start in no time"));
     }
@@ -106,17 +125,49 @@ fn read(name: Arc<str>, mut table: Table, backends: &[BackendKind], room: &mut u
         labels: choices.iter().map(|choice| choice.label.clone()).collect(),
         default: choices.iter().find(|choice| choice.is_default).map(|choice| choice.label.clone()),
     });
-    Ok(Pool {
+    let all_choices = groups.iter().flat_map(|(_, choices)| choices);
+    let largest = shapes.values().map(|shape| shape.size).fold(Size::default(), Size::max);
+    let pool = Pool {
         name,
         labels,
         require,
         choices: choices.collect(),
         max,
+        caps: all_choices.filter_map(|choice| Some((choice.label.clone(), choice.max?))).collect(),
+        reserve: largest * keys.reserve,
+        priority,
+        warm,
+        fallback: keys.fallback.map(|pool| Fallback {
+            pool,
+            after: keys.fallback_after,
+            retry_after: keys.fallback_for,
+        }),
         start_timeout,
         idle_timeout,
         public,
         shapes,
-    })
+    };
+    check_sharing(&pool, keys.reserve, &table)?;
+    Ok(pool)
+}
+
+/// Refuses the keys for sharing a cluster that could have no effect as they stand.
+fn check_sharing(pool: &Pool, reserve: usize, table: &Table) -> Result<(), Error> {
+    let is_idle = |key| pool.fallback.is_none() && table.origins().contains_key(key);
+    let problems = [
+        ("reserve", reserve > pool.max, "the reserve is more than the pool's `max`"),
+        ("fallback_after", is_idle("fallback_after"), "the pool has no `fallback`"),
+        ("fallback_for", is_idle("fallback_for"), "the pool has no `fallback`"),
+        (
+            "warm",
+            !pool.warm.is_off() && pool.usual_fit().is_none(),
+            "a warm runner has no value for a `*` label, and so could take none of this pool's jobs",
+        ),
+    ];
+    problems
+        .into_iter()
+        .find(|(_, applies, _)| *applies)
+        .map_or(Ok(()), |(key, _, problem)| Err(table.error(key, problem)))
 }
 
 /// Reads one group of `pool`. `taken` holds the labels that the pool has already.
@@ -128,7 +179,7 @@ fn read_group<'a>(group: Table<'a>, pool: &Table, taken: &mut Vec<Label>) -> Res
             LabelPattern::Exact(label) => return Err(keys.error("", format!("the pool has `{label}` twice"))),
             pattern => return Err(keys.error("", format!("`{pattern}` cannot be a choice, as it has a `*`"))),
         };
-        let is_default = keys.value("default")?.unwrap_or(false);
+        let (is_default, max) = (keys.value("default")?.unwrap_or(false), keys.value("max")?);
         if let Some(other) = choices.iter().find(|other| is_default && other.is_default) {
             return Err(keys.error("default", format!("`{}` is this group's default already", other.label)));
         }
@@ -137,7 +188,7 @@ fn read_group<'a>(group: Table<'a>, pool: &Table, taken: &mut Vec<Label>) -> Res
             return Err(error.with_fix("move it to the pool's own table"));
         }
         taken.push(label.clone());
-        choices.push(Choice { label, is_default, keys });
+        choices.push(Choice { label, is_default, max, keys });
     }
     Ok(choices)
 }

@@ -33,12 +33,20 @@ struct Keys {
     docker: dind::Switch,
 }
 
-pub(super) fn read(name: ShapeName, mut table: Table, backends: &[BackendKind]) -> Result<Shape, Error> {
+/// What a shape needs to know of the backends' tables.
+#[derive(Clone, Copy)]
+pub(super) struct Backends<'a> {
+    pub configured: &'a [BackendKind],
+    pub mhz_per_core: u32,
+}
+
+pub(super) fn read(name: ShapeName, mut table: Table, backends: Backends) -> Result<Shape, Error> {
     let Keys { backend, jobspec, vars, mut docker } = table.fields()?;
     let mut workload = Workload { main: table.fields()?, placement: table.fields()?, ..table.fields()? };
     table.finish()?;
 
-    let backend = choose_backend(backend, backends).map_err(|problem| table.error("backend", problem))?;
+    let backend =
+        choose_backend(backend, backends.configured).map_err(|problem| table.error("backend", problem))?;
     let jobspec = jobspec
         .map(|path| table.source.directory().join(path))
         .map(|path| source::read(&path).map(|text| OwnJobspec { path, text: text.into() }))
@@ -65,7 +73,17 @@ pub(super) fn read(name: ShapeName, mut table: Table, backends: &[BackendKind]) 
     let revision =
         short_hash(&json!([backend, workload, vars, jobspec.as_ref().map(|own| &own.text)]).to_string());
     let origins = table.origins();
-    Ok(Shape { name, backend, workload: workload.into(), vars, jobspec, revision: revision.into(), origins })
+    let size = workload.size(backends.mhz_per_core);
+    Ok(Shape {
+        name,
+        backend,
+        size,
+        workload: workload.into(),
+        vars,
+        jobspec,
+        revision: revision.into(),
+        origins,
+    })
 }
 
 fn choose_backend(named: Option<BackendKind>, configured: &[BackendKind]) -> Result<BackendKind, String> {

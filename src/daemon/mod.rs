@@ -179,15 +179,16 @@ impl Daemon {
     fn act(&mut self) {
         let (setup, now) = (self.calls.setup.clone(), Instant::now());
         self.snapshot.allowance = self.calls.services.github.allowance();
+        self.snapshot.clock = jiff::Timestamp::now();
         let plan = plan(&setup.config, &self.snapshot, now);
         self.journal.record(&plan, &self.snapshot);
         (self.observer)(&self.snapshot, &plan);
         self.snapshot.commit(&plan, now);
         self.wants.send_if_modified(|wants| std::mem::replace(wants, plan.wants) != *wants);
 
-        for (job, fit) in plan.launches {
+        for (cause, fit) in plan.launches {
             let runner = setup.config.owner.new_runner();
-            tracing::info!(%runner, shape = %fit.shape.name, %job, "launching a runner");
+            tracing::info!(%runner, shape = %fit.shape.name, %cause, "launching a runner");
             self.snapshot.begin_launch(runner.clone(), &fit, now);
             self.spawn(runner.clone(), self.calls.clone().launch(runner, fit));
         }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 use aws_lc_rs::digest::{SHA256, digest};
 use serde::Serialize;
 
-use super::{Labels, RegistrationId, ShapeName};
+use super::{Labels, RegistrationId, Resource, ShapeName, Size};
 
 /// Ten hexadecimal digits that stand for `text`. Stored names hold it, so it can never change.
 pub fn short_hash(text: &str) -> String {
@@ -79,6 +79,7 @@ pub struct Profile {
     /// The shape's [`revision`](super::Shape::revision) at launch.
     pub revision: Arc<str>,
     pub labels: Labels,
+    pub size: Size,
 }
 
 /// What a workload carries so that a restart can rebuild all state. There is no other store.
@@ -97,7 +98,7 @@ impl Metadata {
     const FORMAT: u32 = 1;
 
     pub fn to_map(&self) -> BTreeMap<String, String> {
-        let Profile { shape, revision, labels } = &self.profile;
+        let Profile { shape, revision, labels, size } = &self.profile;
         let list = |labels: &Labels| serde_json::json!(labels).to_string();
         [
             ("format", Self::FORMAT.to_string()),
@@ -106,6 +107,9 @@ impl Metadata {
             ("picks", list(&shape.picks)),
             ("revision", revision.to_string()),
             ("labels", list(labels)),
+            ("millicores", size[Resource::Cpu].to_string()),
+            ("memory", size[Resource::Memory].to_string()),
+            ("gpus", size[Resource::Gpus].to_string()),
             ("runner_id", self.registration.to_string()),
         ]
         .map(|(key, value)| (format!("{}{key}", Self::KEY_PREFIX), value))
@@ -116,14 +120,16 @@ impl Metadata {
     pub fn read<'a>(look_up: impl Fn(&str) -> Option<&'a String>) -> Option<Self> {
         let get = |key: &str| look_up(&format!("{}{key}", Self::KEY_PREFIX)).map(String::as_str);
         let list = |key: &str| serde_json::from_str(get(key)?).ok();
+        let number = |key: &str| get(key)?.parse::<u64>().ok();
         Some(Self {
             dispatcher: get("name")?.into(),
             profile: Profile {
                 shape: ShapeName { pool: get("pool")?.into(), picks: list("picks")? },
                 revision: get("revision")?.into(),
                 labels: list("labels")?,
+                size: Size([1, number("millicores")?, number("memory")?, number("gpus")?]),
             },
-            registration: RegistrationId(get("runner_id")?.parse().ok()?),
+            registration: RegistrationId(number("runner_id")?),
         })
     }
 }
@@ -160,6 +166,9 @@ mod tests {
             "gha_dispatcher_picks": r#"["arch=arm"]"#,
             "gha_dispatcher_revision": "0123456789",
             "gha_dispatcher_labels": r#"["arch=arm","nomad"]"#,
+            "gha_dispatcher_millicores": "1500",
+            "gha_dispatcher_memory": "2147483648",
+            "gha_dispatcher_gpus": "0",
             "gha_dispatcher_runner_id": "5000000000",
         }))
         .unwrap();

@@ -1,6 +1,10 @@
 //! Labels, which are all that ties a job to a runner.
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -27,10 +31,29 @@ impl fmt::Display for Label {
     }
 }
 
-/// A sorted set of labels that is cheap to clone.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+/// A sorted set of labels that is cheap to clone, and a digest of it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(from = "Vec<Label>")]
-pub struct Labels(Arc<[Label]>);
+pub struct Labels(Arc<[Label]>, u64);
+
+/// By the digest, which is worked out once: each plan looks up every job and runner by its labels.
+impl Hash for Labels {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.1);
+    }
+}
+
+impl Default for Labels {
+    fn default() -> Self {
+        Vec::new().into()
+    }
+}
+
+impl Serialize for Labels {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.serialize(serializer)
+    }
+}
 
 impl Labels {
     pub fn contains(&self, label: &Label) -> bool {
@@ -55,7 +78,9 @@ impl From<Vec<Label>> for Labels {
     fn from(mut labels: Vec<Label>) -> Self {
         labels.sort();
         labels.dedup();
-        Self(labels.into())
+        let mut digest = DefaultHasher::new();
+        labels.hash(&mut digest);
+        Self(labels.into(), digest.finish())
     }
 }
 

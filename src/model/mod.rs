@@ -7,7 +7,9 @@ mod job;
 mod label;
 mod pool;
 mod secret;
+mod size;
 mod units;
+mod warm;
 mod workload;
 
 pub use container::*;
@@ -17,5 +19,7 @@ pub use job::*;
 pub use label::*;
 pub use pool::*;
 pub use secret::*;
+pub use size::*;
 pub use units::*;
+pub use warm::*;
 pub use workload::*;

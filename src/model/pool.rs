@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, path::PathBuf, sync::Arc, time::Duration};
 
-use super::{BackendKind, Label, LabelPattern, Labels, Profile, Workload};
+use super::{BackendKind, Label, LabelPattern, Labels, Profile, Size, Warm, Workload};
 
 /// A kind of runner that the operator offers.
 #[derive(Clone, Debug)]
@@ -13,12 +13,30 @@ pub struct Pool {
     pub require: Vec<LabelPattern>,
     pub choices: Vec<ChoiceGroup>,
     pub max: usize,
+    /// The most runners with each of these picks.
+    pub caps: BTreeMap<Label, usize>,
+    /// The part of the limits that no other pool may take.
+    pub reserve: Size,
+    /// The higher goes first.
+    pub priority: i32,
+    pub warm: Warm,
+    pub fallback: Option<Fallback>,
     pub start_timeout: Duration,
     pub idle_timeout: Duration,
     /// Whether the operator accepts that anyone's pull request can run here.
     pub public: bool,
     /// One for each way to pick from `choices`, by its picks.
     pub shapes: BTreeMap<Labels, Arc<Shape>>,
+}
+
+/// Where a pool's jobs go while its runners find no place.
+#[derive(Clone, Debug)]
+pub struct Fallback {
+    pub pool: Arc<str>,
+    /// How long a runner waits for a place.
+    pub after: Duration,
+    /// How long launches then go straight to the other pool.
+    pub retry_after: Duration,
 }
 
 /// Labels of which a job may ask for one.
@@ -35,6 +53,7 @@ pub struct Shape {
     pub name: ShapeName,
     pub backend: BackendKind,
     pub workload: Arc<Workload>,
+    pub size: Size,
     pub vars: serde_json::Map<String, serde_json::Value>,
     pub jobspec: Option<OwnJobspec>,
     /// A hash of all the above: it changes when a runner launched now would differ.
@@ -80,8 +99,8 @@ pub struct Fit {
 
 impl Fit {
     pub fn profile(&self) -> Profile {
-        let Shape { name, revision, .. } = &*self.shape;
-        Profile { shape: name.clone(), revision: revision.clone(), labels: self.labels.clone() }
+        let Shape { name, revision, size, .. } = &*self.shape;
+        Profile { shape: name.clone(), revision: revision.clone(), labels: self.labels.clone(), size: *size }
     }
 }
 
@@ -139,6 +158,17 @@ impl Pool {
         Ok(Fit { shape: self.shapes[&Labels::from(picks)].clone(), labels })
     }
 
+    /// The runner for a job that makes no choice. There is none if a `*` label is required.
+    pub fn usual_fit(&self) -> Option<Fit> {
+        self.fit(&self.patterns().filter_map(LabelPattern::exact).cloned().collect()).ok()
+    }
+
+    /// The runner for a job that another pool sends here, and that need not ask for what this requires.
+    pub fn stand_in(&self, asked: &Labels) -> Option<Fit> {
+        let required = self.require.iter().filter_map(LabelPattern::exact);
+        self.fit(&asked.iter().chain(required).cloned().collect()).ok()
+    }
+
     fn refuse(&self, label: &Label) -> Option<Misfit> {
         let is_choice = self.choices.iter().any(|group| group.labels.contains(label));
         if is_choice || self.patterns().any(|pattern| pattern.accepts(label)) {
@@ -183,16 +213,24 @@ impl Pools {
         self.iter().flat_map(|pool| pool.shapes.values())
     }
 
+    /// How many fallbacks it takes at most to come to `pool`.
+    fn depth(&self, pool: &Pool) -> usize {
+        let senders =
+            self.iter().filter(|other| other.fallback.as_ref().is_some_and(|to| to.pool == pool.name));
+        senders.map(|sender| 1 + self.depth(sender)).max().unwrap_or(0)
+    }
+
     pub fn shape(&self, name: &ShapeName) -> Option<&Arc<Shape>> {
         self.get(&name.pool)?.shapes.get(&name.picks)
     }
 
-    /// The pool with the fewest labels that the job did not ask for, and of those the first by name.
+    /// The pool with the fewest labels that the job did not ask for. Of those, one that is no other's
+    /// fallback, and then the first by name.
     pub fn fit(&self, asked: &Labels) -> Result<Fit, NoFit> {
         let tried = self.iter().map(|pool| (pool, pool.fit(asked)));
-        let best = tried.min_by_key(|(_, outcome)| match outcome {
-            Ok(fit) => (0, fit.labels.len()),
-            Err(misfits) => (misfits.len(), 0),
+        let best = tried.min_by_key(|(pool, outcome)| match outcome {
+            Ok(fit) => (0, fit.labels.len(), self.depth(pool)),
+            Err(misfits) => (misfits.len(), 0, 0),
         });
         let (pool, outcome) = best.expect("there is at least one pool");
         outcome.map_err(|mut misfits| {

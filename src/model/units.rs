@@ -66,6 +66,13 @@ impl Cpu {
         }
     }
 
+    pub fn in_millicores(self, mhz_per_core: u32) -> u64 {
+        match self {
+            Self::Millicores(millicores) => millicores.into(),
+            Self::Megahertz(megahertz) => (u64::from(megahertz) * 1000).div_ceil(mhz_per_core.into()),
+        }
+    }
+
     pub fn megahertz(self, per_core: u32) -> u64 {
         match self {
             Self::Millicores(millicores) => (u64::from(millicores) * u64::from(per_core)).div_ceil(1000),

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Container, EnvFrom, MountSource, Value};
+use super::{Container, EnvFrom, MountSource, Size, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -48,6 +48,20 @@ impl Workload {
 
     pub fn containers_mut(&mut self) -> impl Iterator<Item = &mut Container> {
         self.init.iter_mut().chain(&mut self.sidecars).chain([&mut self.main])
+    }
+
+    /// What it takes of a cluster at most. Init containers run alone.
+    pub fn size(&self, mhz_per_core: u32) -> Size {
+        let size = |container: &Container| {
+            Size([
+                0,
+                container.cpu().in_millicores(mhz_per_core),
+                container.memory().0,
+                container.gpus.into(),
+            ])
+        };
+        let together: Size = self.sidecars.iter().chain([&self.main]).map(size).sum();
+        Size([1, 0, 0, 0]) + self.init.iter().map(size).fold(together, Size::max)
     }
 
     /// Whether containers are images, rather than commands on the host.

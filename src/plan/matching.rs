@@ -9,7 +9,8 @@ use crate::model::{Label, Labels};
 
 /// A kind of job.
 pub struct Demand<'a> {
-    pub asks: &'a Labels,
+    /// Absent for a job that is only expected. That takes what the others leave of its own kind of runner.
+    pub asks: Option<&'a Labels>,
     /// The labels of the runner that we would launch for it.
     pub would_get: Option<&'a Labels>,
 }
@@ -19,7 +20,9 @@ pub struct Demand<'a> {
 pub fn pair(demands: &[Demand], jobs: &[usize], runners: &[&Labels]) -> Vec<Option<usize>> {
     let mut graph = Graph::new(demands, runners);
     // A job's own kind of runner comes first, or an older job whose pool is full would claim it.
-    let mut served: Vec<bool> = jobs.iter().map(|demand| graph.take_own(*demand)).collect();
+    let is_real = |demand: usize| demands[demand].asks.is_some();
+    let mut served: Vec<bool> =
+        jobs.iter().map(|demand| is_real(*demand) && graph.take_own(*demand)).collect();
     for (demand, served) in jobs.iter().zip(&mut served) {
         *served = *served || graph.augment(*demand);
     }
@@ -68,16 +71,17 @@ impl Graph {
             supplies[kind].runners.push(runner);
             supplies[kind].free += 1;
         }
-        // Starting from the rarest label spares comparing each run's jobs with every other run's runners.
+        let own = |demand: &Demand| kinds.get(demand.would_get?).copied();
         let serving = |demand: &Demand| {
-            let candidates =
-                demand.asks.iter().map(|label| carriers.get(label).map_or(&[][..], Vec::as_slice));
+            let Some(asks) = demand.asks else { return Vec::from_iter(own(demand)) };
+            let candidates = asks.iter().map(|label| carriers.get(label).map_or(&[][..], Vec::as_slice));
+            // Starting from the rarest label spares comparing each run's jobs with every other run's runners.
             let rarest = candidates.min_by_key(|kinds| kinds.len()).unwrap_or_default();
-            rarest.iter().copied().filter(|kind| labels[*kind].serve(demand.asks)).collect()
+            rarest.iter().copied().filter(|kind| labels[*kind].serve(asks)).collect()
         };
         Self {
             edges: demands.iter().map(serving).collect(),
-            own: demands.iter().map(|demand| kinds.get(demand.would_get?).copied()).collect(),
+            own: demands.iter().map(own).collect(),
             hopeless: vec![false; demands.len()],
             supplies,
         }

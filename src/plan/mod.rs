@@ -6,12 +6,16 @@
 
 mod backoff;
 mod demand;
+mod fallback;
 mod matching;
+mod queue;
 mod reason;
 mod retire;
+mod room;
 mod runner;
 mod snapshot;
 
+pub use queue::Cause;
 pub use reason::{Progress, Reason};
 pub use runner::{Fate, Runner};
 pub use snapshot::{Duty, Launched, Outcome, Snapshot};
@@ -24,13 +28,14 @@ use crate::{
 
 #[derive(Debug, Default)]
 pub struct Plan {
-    /// New runners, each with the job that prompted it. The runner may well take another.
-    pub launches: Vec<(JobId, Fit)>,
+    pub launches: Vec<(Cause, Fit)>,
     pub actions: Vec<(RunnerId, Action)>,
     /// Why each queued job is still queued.
     pub waits: Vec<(JobId, Reason)>,
     /// The runners that no job needs.
     pub spare: Vec<RunnerId>,
+    /// Those that no job needs yet, and that are kept for one to come.
+    pub standing_by: Vec<RunnerId>,
     pub wants: Wants,
 }
 
@@ -55,8 +60,8 @@ pub enum Step {
 /// Once [committed](Snapshot::commit), a plan asks for no further launch and repeats no action.
 pub fn plan(config: &Config, snapshot: &Snapshot, now: Instant) -> Plan {
     let mut plan = Plan::default();
-    let crowded = demand::serve(config, snapshot, now, &mut plan);
-    retire::review(config, snapshot, now, crowded, &mut plan);
+    demand::serve(config, snapshot, now, &mut plan);
+    retire::review(config, snapshot, now, &mut plan);
     plan
 }
 

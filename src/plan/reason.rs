@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
-use crate::model::{BackendKind, NoFit, RunnerId, ShapeName};
+use crate::model::{BackendKind, Label, NoFit, Resource, RunnerId, ShapeName};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reason {
@@ -27,6 +27,21 @@ pub enum Reason {
         pool: Arc<str>,
         max: usize,
     },
+    ChoiceFull {
+        pool: Arc<str>,
+        pick: Label,
+        max: usize,
+    },
+    RepositoryFull {
+        repository: Arc<str>,
+        max: usize,
+    },
+    /// Too little is left of a resource of `[limits]`.
+    LimitReached(Resource),
+    /// What is left of it is other pools' reserve.
+    Reserved(Resource),
+    /// What is left of it is being saved up for a job that comes first.
+    InLine(Resource),
     BackOff {
         shape: ShapeName,
         delay: Duration,
@@ -85,6 +100,19 @@ impl fmt::Display for Reason {
                 write!(f, "the {backend} backend is away: {trouble}")
             }
             Self::PoolFull { pool, max } => write!(f, "pool `{pool}` is at its `max` of {max}"),
+            Self::ChoiceFull { pool, pick, max } => {
+                write!(f, "`{pick}` of pool `{pool}` is at its `max` of {max}")
+            }
+            Self::RepositoryFull { repository, max } => {
+                write!(f, "{repository} is at its limit of {max} runners")
+            }
+            Self::LimitReached(resource) => write!(f, "too little is left of `limits.{resource}`"),
+            Self::Reserved(resource) => {
+                write!(f, "what is left of `limits.{resource}` is reserved for other pools")
+            }
+            Self::InLine(resource) => {
+                write!(f, "a job that comes first is waiting for what is left of `limits.{resource}`")
+            }
             Self::BackOff { shape, delay, failure } => {
                 write!(
                     f,

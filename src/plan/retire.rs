@@ -13,7 +13,6 @@ use tokio::time::Instant;
 
 use super::{
     Action, Duty, Fate, Plan, Snapshot, Step,
-    demand::Crowding,
     runner::{Call, Registration, Runner, Since, Work, Workload},
 };
 use crate::{
@@ -34,13 +33,11 @@ const KEEP_FAILED: Duration = Duration::from_secs(3600);
 /// How long a record outlives its runner, to recognise late reports.
 const REMEMBER: Duration = Duration::from_secs(30);
 
-pub fn review(config: &Config, snapshot: &Snapshot, now: Instant, mut crowding: Crowding, plan: &mut Plan) {
+pub fn review(config: &Config, snapshot: &Snapshot, now: Instant, plan: &mut Plan) {
     let mut review =
         Review { config, snapshot, now, kept: latest_failures(snapshot), wants: &mut plan.wants };
-    // Room that is being freed already needs no second runner to give way.
-    for runner in snapshot.runners.values().filter(|runner| runner.fate.is_some() && runner.takes_room()) {
-        give_way(&mut crowding, runner);
-    }
+    let decided: HashSet<RunnerId> = plan.actions.iter().map(|(id, _)| id.clone()).collect();
+    let standing_by: HashSet<&RunnerId> = plan.standing_by.iter().collect();
     let spare: HashSet<&RunnerId> = plan.spare.iter().collect();
     for (id, runner) in &snapshot.runners {
         review.note_ended_job(runner);
@@ -52,14 +49,10 @@ pub fn review(config: &Config, snapshot: &Snapshot, now: Instant, mut crowding: 
             Call::Launch | Call::CleanUp => false,
         };
         let action = match &runner.fate {
-            _ if !is_free => None,
+            _ if !is_free || decided.contains(id) => None,
             Some(_) => review.next_step(id, runner),
             None if runner.has_ended() => review.inquest(runner),
-            None => {
-                let is_spare = spare.contains(id);
-                let unneeded = || (is_spare && give_way(&mut crowding, runner)).then_some(Fate::Unneeded);
-                review.judge(runner, is_spare).or_else(unneeded).map(Action::Retire)
-            }
+            None => review.judge(runner, spare.contains(id), standing_by.contains(id)).map(Action::Retire),
         };
         plan.actions.extend(action.map(|action| (id.clone(), action)));
     }
@@ -67,12 +60,6 @@ pub fn review(config: &Config, snapshot: &Snapshot, now: Instant, mut crowding: 
 
 fn failed(cause: impl Into<Arc<str>>) -> Fate {
     Fate::Failed(cause.into())
-}
-
-/// Whether a job is waiting for the room that `runner` takes. If so, that job is counted as helped.
-fn give_way(crowding: &mut Crowding, runner: &Runner) -> bool {
-    let waiting = runner.profile.as_ref().and_then(|profile| crowding.get_mut(&profile.shape.pool));
-    waiting.filter(|waiting| **waiting > 0).map(|waiting| *waiting -= 1).is_some()
 }
 
 /// For each shape, the last runner to fail that has logs to show.
@@ -101,7 +88,7 @@ struct Review<'a> {
 
 impl<'a> Review<'a> {
     /// Why a runner that has not ended should go, if it should.
-    fn judge(&mut self, runner: &Runner, is_spare: bool) -> Option<Fate> {
+    fn judge(&mut self, runner: &Runner, is_spare: bool, stands_by: bool) -> Option<Fate> {
         if runner.is_unconfirmed(self.snapshot.jobs_read) {
             self.is_read_since(runner.spent?);
             return None;
@@ -140,7 +127,9 @@ impl<'a> Review<'a> {
                 Some(failed("its node does not answer"))
             }
             _ if is_outdated
-                && (is_spare || (!is_online && self.has_passed(runner.born, OUTDATED_GRACE))) =>
+                && (is_spare
+                    || stands_by
+                    || (!is_online && self.has_passed(runner.born, OUTDATED_GRACE))) =>
             {
                 self.snapshot.jobs_read.map(|_| Fate::Outdated)
             }

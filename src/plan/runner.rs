@@ -95,6 +95,8 @@ pub enum Fate {
     Unneeded,
     /// Its shape has changed, or is gone.
     Outdated,
+    /// It found no place in time, and its pool's fallback is tried.
+    Unplaced,
     /// Left over from a launch or a clean-up that was cut short.
     Orphan,
     /// GitHub removed it while a job still waited. It may have run another, too short for us to see,
@@ -109,6 +111,7 @@ impl fmt::Display for Fate {
             Self::Finished => "its job is over",
             Self::Unneeded => "no job needs it",
             Self::Outdated => "its pool has changed",
+            Self::Unplaced => "it found no place, so its pool's fallback takes over",
             Self::Orphan => "it is left over",
             Self::Dropped => "GitHub no longer lists it",
             Self::Failed(cause) => cause,

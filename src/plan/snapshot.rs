@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{
@@ -37,7 +38,11 @@ pub struct Snapshot {
     /// The backends that have been listed, or have failed to be. Of the others nothing is known.
     pub backends: BTreeMap<BackendKind, Result<(), Arc<str>>>,
     pub streaks: HashMap<ShapeName, Streak>,
+    /// When a runner of each shape was last withdrawn for want of a place.
+    pub unplaced: HashMap<ShapeName, Instant>,
     pub allowance: Allowance,
+    /// The time of day, for schedules. No deadline depends on it.
+    pub clock: Timestamp,
     pub duty: Duty,
     /// The jobs that only an earlier source has reported.
     pub inherited: BTreeSet<JobId>,
@@ -86,6 +91,8 @@ impl Snapshot {
             runners: BTreeMap::new(),
             backends: BTreeMap::new(),
             streaks: HashMap::new(),
+            unplaced: HashMap::new(),
+            clock: Timestamp::UNIX_EPOCH,
             allowance: Allowance { registrations: 0, refused_until: None },
             duty: Duty::Serve,
             inherited: BTreeSet::new(),
@@ -250,9 +257,13 @@ impl Snapshot {
     fn seal(&mut self, id: &RunnerId, fate: Fate, now: Instant) {
         let runner = self.runner(id, now);
         let setback = matches!(fate, Fate::Failed(_) | Fate::Dropped).then(|| fate.to_string());
+        let is_unplaced = fate == Fate::Unplaced;
         runner.fate = Some(Since { is: fate, since: now });
-        if let (Some(cause), Some(profile), born) = (setback, runner.profile.clone(), runner.born) {
+        let (Some(profile), born) = (runner.profile.clone(), runner.born) else { return };
+        if let Some(cause) = setback {
             self.streaks.entry(profile.shape).or_default().add_failure(cause.into(), born, now);
+        } else if is_unplaced {
+            self.unplaced.insert(profile.shape, now);
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use gha_dispatcher::sim::{GitHub, Job, Settings};
+use gha_dispatcher::sim::{Conclusion, GitHub, Job, Settings};
 use serde_json::json;
 
 use super::{access::namespace_without, rig::SECRET};
@@ -179,4 +179,45 @@ async fn a_cluster_that_is_away_is_reported_once_and_waited_for() {
         with_kubeconfig(&github, "kubeconfig = 'kubeconfig'", &kubeconfig.to_string()).start();
     dispatcher.logs(&["WARN", "cannot list jobs: cannot reach Kubernetes: Connection refused"]).await;
     assert!(dispatcher.is_running() && !dispatcher.log().contains("ERROR"));
+}
+
+#[tokio::test]
+#[ignore = "needs Kubernetes"]
+async fn jobs_fall_back_from_a_full_nomad_to_kubernetes_and_return() {
+    let github = GitHub::start(Settings::default()).await.unwrap();
+    let cluster = Cluster::private("").await;
+    cluster.add_client("client", "client { memory_total_mb = 100 }").await;
+    let (nomad, kubernetes) = (Namespace::on(&cluster).await, KubeNamespace::new().await);
+    let config = format!(
+        "github.url = {:?}\n[nomad]\n[kubernetes]\n{}
+        [pools.tasks]\nlabels = ['pods']\nbackend = 'nomad'\ndriver = 'raw_exec'\nmemory = '64 MiB'
+        command = [{BINARY:?}, 'sim-runner']\nfallback = 'pods'\nfallback_after = '10s'\nfallback_for = '1s'",
+        github.url(REPOSITORY),
+        pool("backend = 'kubernetes'"),
+    );
+    let setup = Setup::new(&config).envs(nomad.env()).envs(kubernetes.env());
+    let dispatcher = setup.env("GITHUB_TOKEN", github.token()).start();
+    let place_of = async |name: &str| {
+        github.queue(REPOSITORY, Job::new(name, ["pods"]).endless());
+        let runner = eventually_some(name, async || github.job(name)?.runner_name).await;
+        let report =
+            github.inspect(|state| state.reports().iter().find(|it| it.runner_name == runner).cloned());
+        if report.unwrap().env.contains_key("NOMAD_ALLOC_ID") { "Nomad" } else { "Kubernetes" }
+    };
+    let finish = |name| github.finish(github.job(name).unwrap().id, Conclusion::Success);
+
+    assert_eq!([place_of("fills the node").await, place_of("overflows").await], ["Nomad", "Kubernetes"]);
+    dispatcher.logs(&["memory is exhausted"]).await;
+    ["fills the node", "overflows"].into_iter().for_each(finish);
+    eventually("Nomad is empty", async || nomad.jobs().await.is_empty()).await;
+    // Until `fallback_for` has surely passed.
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    assert_eq!(place_of("returns").await, "Nomad");
+    finish("returns");
+    eventually("nothing is left", async || {
+        kubernetes.contents().await.is_empty()
+            && nomad.jobs().await.is_empty()
+            && github.counts().registrations == 0
+    })
+    .await;
 }

@@ -10,3 +10,4 @@ mod matching;
 mod pipeline;
 mod secrets;
 mod text;
+mod warm;

@@ -17,6 +17,7 @@ mod link;
 mod referee;
 mod scenario;
 mod seeds;
+mod sharing;
 mod trial;
 mod week;
 mod world;

@@ -20,6 +20,8 @@ pub struct Scenario {
     pub idle_timeout: Duration,
     /// For each of [`POOLS`].
     pub max: [usize; 2],
+    /// In place of the usual pools, and with any `[limits]`.
+    pub pools: Option<String>,
     /// Whether another deployment serves the same repository from the same backend.
     pub has_neighbour: bool,
     pub runs: Vec<Run>,
@@ -50,6 +52,7 @@ impl Scenario {
             poll_interval: Duration::from_secs(2),
             idle_timeout: Duration::from_secs(30),
             max: [50, 50],
+            pools: None,
             has_neighbour: false,
             runs: Vec::new(),
             strikes: Vec::new(),
@@ -72,6 +75,7 @@ impl Scenario {
             poll_interval: Duration::from_secs(2),
             idle_timeout: Duration::from_secs(pick(random, [1, 5, 5, 30])),
             max: [pick(random, [1, 2, 50]), pick(random, [1, 3])],
+            pools: None,
             has_neighbour,
             runs,
             strikes: (0..faults).map(|_| strike(random)).collect(),
@@ -89,15 +93,8 @@ impl Scenario {
             start_timeout = '{START_TIMEOUT:?}'
             idle_timeout = '{idle_timeout:?}'"
         );
-        format!(
-            "name = 'ours'
-            process.user = 1001
-
-            [github]
-            url = 'http://github.invalid/acme/app'
-            poll_interval = '{poll_interval:?}'
-
-            [pools.small]
+        let usual = format!(
+            "[pools.small]
             labels = ['ci', 'run=*']
             max = {small}
             {common}
@@ -107,6 +104,13 @@ impl Scenario {
             max = {big}
             env.NPM_TOKEN.env = 'NPM_TOKEN'
             {common}"
+        );
+        format!(
+            "name = 'ours'
+            process.user = 1001
+            github = {{ url = 'http://github.invalid/acme/app', poll_interval = '{poll_interval:?}' }}
+            {}",
+            self.pools.as_ref().unwrap_or(&usual)
         )
     }
 

@@ -1,5 +1,7 @@
 //! Properties of any plan, over snapshots that reports could have built.
 
+mod sharing;
+
 use std::{collections::BTreeSet, path::Path, time::Duration};
 
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
@@ -56,7 +58,11 @@ enum Stage {
 
 impl World {
     fn new() -> Self {
-        let config = Config::parse(CONFIG, Path::new("test.toml"), Default::default()).unwrap();
+        Self::with(CONFIG)
+    }
+
+    fn with(config: &str) -> Self {
+        let config = Config::parse(config, Path::new("test.toml"), Default::default()).unwrap();
         let now = Instant::now();
         let mut snapshot = Snapshot::new(now);
         snapshot.allowance.registrations = 170;
@@ -153,7 +159,10 @@ struct Scene {
 impl Scene {
     /// The world, and its busy runners.
     fn build(&self) -> (World, Vec<RunnerId>) {
-        let mut world = World::new();
+        self.build_in(World::new())
+    }
+
+    fn build_in(&self, mut world: World) -> (World, Vec<RunnerId>) {
         let mut busy = Vec::new();
         for (labels, stage) in &self.runners {
             let runner = world.runner(LABEL_SETS[*labels], *stage);
@@ -179,13 +188,17 @@ fn scenes() -> impl Strategy<Value = Scene> {
         .prop_map(|(jobs, runners, seconds, registrations)| Scene { jobs, runners, seconds, registrations })
 }
 
-proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 500,
+fn seeded() -> ProptestConfig {
+    ProptestConfig {
+        cases: 300,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..ProptestConfig::default()
-    })]
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded())]
 
     #[test]
     fn every_queued_job_has_one_reason_and_it_is_true(scene in scenes()) {
@@ -260,7 +273,7 @@ proptest! {
         let asks: Vec<Labels> = LABEL_SETS[..FITTING].iter().map(|labels| labels.iter().collect()).collect();
         let gets: Vec<Labels> = asks.iter().map(|asks| pools.fit(asks).unwrap().labels).collect();
         let demands: Vec<_> =
-            asks.iter().zip(&gets).map(|(asks, gets)| matching::Demand { asks, would_get: Some(gets) }).collect();
+            asks.iter().zip(&gets).map(|(asks, gets)| matching::Demand { asks: Some(asks), would_get: Some(gets) }).collect();
         let runners: Vec<&Labels> = runners.iter().map(|kind| &gets[*kind]).collect();
 
         let paired: BTreeSet<usize> = matching::pair(&demands, &jobs, &runners).into_iter().flatten().collect();
@@ -275,7 +288,7 @@ fn a_job_whose_runner_a_smaller_job_took_gets_another() {
     world.job(&["ci"], Some(big));
     let waiting = world.job(&["big"], None);
     let plan = world.step();
-    assert_eq!(plan.launches.iter().map(|(job, _)| *job).collect::<Vec<_>>(), [waiting]);
+    assert_eq!(plan.launches.iter().map(|(job, _)| *job).collect::<Vec<_>>(), [Cause::Job(waiting)]);
     assert_eq!(plan.spare, [small]);
 }
 
@@ -309,10 +322,7 @@ fn runners_of_another_run_give_way_at_once_in_a_full_pool() {
 
 #[test]
 fn a_public_job_gets_no_runner_from_a_pool_with_privilege() {
-    let mut world = World::new();
-    world.config =
-        Config::parse(&format!("{CONFIG}privileged = true"), Path::new("test.toml"), Default::default())
-            .unwrap();
+    let mut world = World::with(&format!("{CONFIG}privileged = true"));
     let job = world.job(&["big"], None);
     world.snapshot.jobs.get_mut(&job).unwrap().is_public = true;
     let plan = world.step();

@@ -1,0 +1,47 @@
+//! Moves launches to another pool while a shape's runners find no place.
+
+use tokio::time::Instant;
+
+use super::{
+    Progress, Reason, Runner, Snapshot,
+    queue::{Kind, guard, pool_of},
+    room::Room,
+};
+use crate::{
+    config::Config,
+    model::{Fit, Pool},
+};
+
+pub struct Router<'a> {
+    pub config: &'a Config,
+    pub snapshot: &'a Snapshot,
+    pub now: Instant,
+}
+
+impl Router<'_> {
+    /// Takes the room for a runner of `fit`, or of its fallback if it has lately found no place.
+    pub fn admit(&self, fit: &Fit, kind: &Kind, room: &mut Room) -> Result<Fit, Reason> {
+        let pool = pool_of(self.config, fit);
+        let withdrawn = self.snapshot.unplaced.get(&fit.shape.name).zip(pool.fallback.as_ref());
+        let is_diverted = withdrawn.is_some_and(|(at, fallback)| self.now < *at + fallback.retry_after);
+        // With the fallback full too, a place in the first pool's queue is better than none.
+        match is_diverted.then(|| self.admit_instead(pool, kind, room)).flatten() {
+            Some(other) => Ok(other),
+            None => room.admit(fit).map(|()| fit.clone()),
+        }
+    }
+
+    /// What to launch in place of `runner`, if that has waited too long and another has room.
+    pub fn replace(&self, runner: &Runner, progress: &Progress, kind: &Kind, room: &mut Room) -> Option<Fit> {
+        let Progress::Pending(_) = progress else { return None };
+        let pool = self.config.pools.get(&runner.profile.as_ref()?.shape.pool)?;
+        let is_overdue = self.now >= runner.born + pool.fallback.as_ref()?.after;
+        is_overdue.then(|| self.admit_instead(pool, kind, room)).flatten()
+    }
+
+    fn admit_instead(&self, pool: &Pool, kind: &Kind, room: &mut Room) -> Option<Fit> {
+        let other = self.config.pools.get(&pool.fallback.as_ref()?.pool)?;
+        let fit = guard(self.config, other.stand_in(kind.asks?)?, kind.is_public).ok()?;
+        self.admit(&fit, kind, room).ok()
+    }
+}

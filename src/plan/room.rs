@@ -1,0 +1,176 @@
+//! What may still be launched: every rule that can hold a launch back.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use super::{
+    Reason, Snapshot,
+    queue::pool_of,
+    runner::{Call, Work},
+};
+use crate::{
+    config::Config,
+    model::{Fit, Label, Pool, Resource, Shape, ShapeName, Size},
+};
+
+/// How long launches wait for GitHub's first sweep, which shows what earlier runners are doing.
+const FIRST_SWEEP_PATIENCE: Duration = Duration::from_secs(5);
+
+pub struct Room<'a> {
+    config: &'a Config,
+    snapshot: &'a Snapshot,
+    now: Instant,
+    /// By pool. Runners count from the start of their launch until their workload has ended.
+    pools: HashMap<Arc<str>, Taken>,
+    total: Size,
+    /// `total`, and the reserves that lie unused.
+    committed: Size,
+    /// The resources that an earlier claim is waiting for. Later ones may not take them, or a large
+    /// job would never see enough free at once.
+    awaited: HashSet<Resource>,
+    /// The shapes in back-off whose one probe is out.
+    probing: HashSet<ShapeName>,
+    registrations: usize,
+}
+
+#[derive(Default)]
+struct Taken {
+    size: Size,
+    /// How many runners have each pick that has a cap.
+    picks: HashMap<Label, usize>,
+}
+
+impl<'a> Room<'a> {
+    pub fn new(config: &'a Config, snapshot: &'a Snapshot, now: Instant) -> Self {
+        let (pools, total, awaited, probing) = Default::default();
+        let committed = config.pools.iter().map(|pool| pool.reserve).sum();
+        let registrations = snapshot.allowance.registrations;
+        let mut room =
+            Self { config, snapshot, now, pools, total, committed, awaited, probing, registrations };
+        for runner in snapshot.runners.values() {
+            let Some(profile) = &runner.profile else { continue };
+            if runner.takes_room() {
+                room.take(&profile.shape, profile.size);
+            }
+            room.registrations = room.registrations.saturating_sub(usize::from(runner.call == Call::Launch));
+            let backoff = snapshot.streaks.get(&profile.shape).and_then(|streak| streak.backoff);
+            let is_undecided = runner.fate.is_none() && runner.work == Work::None && !runner.is_busy();
+            if is_undecided && backoff.is_some_and(|backoff| runner.born > backoff.since) {
+                room.probing.insert(profile.shape.clone());
+            }
+        }
+        room
+    }
+
+    /// Claims are about to be considered from the first again.
+    pub fn rewind(&mut self) {
+        self.awaited.clear();
+    }
+
+    /// Takes the room for one runner, or says what is lacking.
+    pub fn admit(&mut self, fit: &Fit) -> Result<(), Reason> {
+        let (shape, pool) = (&*fit.shape, pool_of(self.config, fit));
+        self.check_readiness(shape)?;
+        self.check_caps(shape, pool)?;
+        self.check_backoff(shape)?;
+        self.check_limits(shape, pool)?;
+        if self.registrations == 0 {
+            return Err(Reason::RateLimit { refused_until: self.snapshot.allowance.refused_until });
+        }
+        self.registrations -= 1;
+        self.take(&shape.name, shape.size);
+        self.probing.insert(shape.name.clone());
+        Ok(())
+    }
+
+    /// How much of what `pool` has taken is not covered by its reserve.
+    pub fn shared_use(&self, pool: &str) -> Size {
+        let reserve = self.config.pools.get(pool).map(|pool| pool.reserve);
+        self.size_of(pool) - reserve.unwrap_or_default()
+    }
+
+    fn check_readiness(&self, shape: &Shape) -> Result<(), Reason> {
+        if self.snapshot.is_draining() {
+            return Err(Reason::Draining);
+        }
+        match self.snapshot.backends.get(&shape.backend) {
+            Some(Ok(())) => {}
+            state => {
+                let trouble = state.and_then(|state| state.clone().err());
+                return Err(Reason::BackendAway { backend: shape.backend, trouble });
+            }
+        }
+        if self.snapshot.jobs_read.is_none() && self.now < self.snapshot.started + FIRST_SWEEP_PATIENCE {
+            return Err(Reason::FirstSweep);
+        }
+        Ok(())
+    }
+
+    fn check_caps(&self, shape: &Shape, pool: &Pool) -> Result<(), Reason> {
+        if self.size_of(&pool.name)[Resource::Runners] >= pool.max as u64 {
+            return Err(Reason::PoolFull { pool: pool.name.clone(), max: pool.max });
+        }
+        let with =
+            |pick| self.pools.get(&pool.name).and_then(|taken| taken.picks.get(pick)).copied().unwrap_or(0);
+        match pool.caps.iter().find(|(pick, max)| shape.name.picks.contains(pick) && with(*pick) >= **max) {
+            Some((pick, max)) => {
+                Err(Reason::ChoiceFull { pool: pool.name.clone(), pick: pick.clone(), max: *max })
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn check_backoff(&self, shape: &Shape) -> Result<(), Reason> {
+        let streak = self.snapshot.streaks.get(&shape.name);
+        let Some((streak, backoff)) = streak.and_then(|streak| Some((streak, streak.backoff?))) else {
+            return Ok(());
+        };
+        if self.now < backoff.since + backoff.delay || self.probing.contains(&shape.name) {
+            let failure = streak.last_cause.clone();
+            return Err(Reason::BackOff { shape: shape.name.clone(), delay: backoff.delay, failure });
+        }
+        Ok(())
+    }
+
+    fn check_limits(&mut self, shape: &Shape, pool: &Pool) -> Result<(), Reason> {
+        let (limit, shared) = (self.config.limits.total, self.beyond_reserve(&pool.name, shape.size));
+        let (total, committed) = (self.total + shape.size, self.committed + shared);
+        let obstacle = |resource| match resource {
+            _ if shape.size[resource] > 0 && total[resource] > limit[resource] => {
+                Some(Reason::LimitReached(resource))
+            }
+            _ if shared[resource] == 0 => None,
+            _ if committed[resource] > limit[resource] => Some(Reason::Reserved(resource)),
+            _ => self.awaited.contains(&resource).then_some(Reason::InLine(resource)),
+        };
+        let mut lacking: Vec<_> =
+            Resource::ALL.into_iter().filter_map(|resource| Some((resource, obstacle(resource)?))).collect();
+        self.awaited.extend(lacking.iter().map(|(resource, _)| *resource));
+        lacking.pop().map_or(Ok(()), |(_, reason)| Err(reason))
+    }
+
+    fn take(&mut self, shape: &ShapeName, size: Size) {
+        self.committed = self.committed + self.beyond_reserve(&shape.pool, size);
+        self.total = self.total + size;
+        let taken = self.pools.entry(shape.pool.clone()).or_default();
+        taken.size = taken.size + size;
+        let capped = self.config.pools.get(&shape.pool).into_iter().flat_map(|pool| pool.caps.keys());
+        for pick in capped.filter(|pick| shape.picks.contains(pick)) {
+            *taken.picks.entry(pick.clone()).or_default() += 1;
+        }
+    }
+
+    /// The part of `size` that what is left of the pool's reserve would not cover.
+    fn beyond_reserve(&self, pool: &str, size: Size) -> Size {
+        self.config.pools.get(pool).map_or(size, |pool| size - (pool.reserve - self.size_of(&pool.name)))
+    }
+
+    fn size_of(&self, pool: &str) -> Size {
+        self.pools.get(pool).map(|taken| taken.size).unwrap_or_default()
+    }
+}
