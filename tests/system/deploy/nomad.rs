@@ -1,7 +1,8 @@
 //! docs/deploy-nomad.md.
 
-use std::{fs, process::Command};
+use std::{fs, net::TcpListener, process::Command};
 
+use gha_dispatcher::sim::{App, Webhook};
 use serde_json::{Value, json};
 
 use super::{AWKWARD, REPOSITORY, Workflows, image, program, run};
@@ -194,4 +195,38 @@ async fn on_the_default_network_only_health_is_published() {
     };
     eventually("it is alive", async || status("/healthz").await == Some(200)).await;
     assert_eq!([status("/readyz").await, status("/").await], [Some(503), Some(404)]);
+}
+
+#[tokio::test]
+#[ignore = "needs Nomad, Docker, Compose and OpenTofu"]
+async fn an_app_and_a_webhook_take_their_secrets_from_the_jobs_variable() {
+    let (workflows, namespace) = (Workflows::new().await, Namespace::new().await);
+    let service = Service { namespace: &namespace, name: NAME };
+    service.prepare(&workflows).await;
+    let items = json!({ "APP_KEY": App::private_key(), "WEBHOOK_SECRET": AWKWARD });
+    namespace.put_variable("nomad/jobs/gha-dispatcher", items).await;
+    let config = format!(
+        "{}[github.app]\nid = {}\nprivate_key.file = '/secrets/APP_KEY'\n\
+         [github.webhook]\nsecret.file = '/secrets/WEBHOOK_SECRET'\n",
+        workflows.config("nomad", "first"),
+        App::ID
+    );
+    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port().to_string();
+    let variables = [
+        ("host_network", "true"),
+        ("config", &config),
+        ("credentials", r#"["APP_KEY","WEBHOOK_SECRET"]"#),
+        ("webhook_port", &port),
+        ("status_page", "true"),
+    ];
+    service.submit_with(&variables).await;
+    service.deployed(0).await;
+
+    workflows
+        .0
+        .webhook(REPOSITORY, Webhook::new(format!("http://127.0.0.1:{port}/webhook"), AWKWARD))
+        .unwrap();
+    workflows.start(REPOSITORY, "first").await;
+    eventually("a delivery is accepted", async || workflows.0.traffic().deliveries.accepted > 0).await;
+    workflows.finish().await;
 }
