@@ -34,6 +34,8 @@ impl Cleanup {
         }
         report.removed.iter().for_each(|runner| say(format!("removed {runner}")));
         report.busy.iter().for_each(|runner| say(format!("kept {runner}, which has a job")));
+        report.at_github.removed.iter().for_each(|what| say(format!("removed {what}")));
+        report.at_github.kept.iter().for_each(|what| say(format!("kept {what}, which has a job")));
         say(match report.busy.len() {
             0 => format!("{} removed; no runner is left", report.removed.len()),
             busy => format!(

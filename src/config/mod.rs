@@ -5,6 +5,7 @@ mod docker;
 mod environment;
 mod github;
 mod kubernetes;
+mod lane;
 mod layer;
 mod limits;
 mod nomad;
@@ -103,7 +104,8 @@ impl Config {
             return Err(missing("there is no backend", fix));
         }
         let for_shapes = shape::Backends { configured: &backends, mhz_per_core: nomad.mhz_per_core };
-        let pools = pools.map(|pools| pool::read_all(pools, for_shapes)).transpose()?.unwrap_or_default();
+        let pools =
+            pools.map(|pools| pool::read_all(pools, for_shapes, &github)).transpose()?.unwrap_or_default();
         let pools = Pools::new(pools).ok_or_else(|| {
             missing(
                 "there is no pool",

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use serde::Deserialize;
 
 use super::{
-    Error, layer,
+    Error, GitHub, Watch, lane, layer,
     shape::{self, Backends},
     table::Table,
     warm,
@@ -61,22 +61,25 @@ struct Choice<'a> {
     keys: Table<'a>,
 }
 
-pub(super) fn read_all(pools: Table, backends: Backends) -> Result<Vec<Pool>, Error> {
-    let mut room = MAX_SHAPES;
-    pools
-        .into_tables()?
-        .into_iter()
-        .map(|(name, table)| read(name.into(), table, backends, &mut room))
-        .collect()
+pub(super) fn read_all(pools: Table, backends: Backends, github: &GitHub) -> Result<Vec<Pool>, Error> {
+    let (mut all, mut room) = (Vec::new(), MAX_SHAPES);
+    for (name, mut table) in pools.into_tables()? {
+        let mut pool = read(name.into(), &mut table, backends, &mut room)?;
+        if github.watch == Watch::ScaleSet {
+            lane::assign(&mut pool, &table, github, &all)?;
+        }
+        all.push(pool);
+    }
+    Ok(all)
 }
 
-fn read(name: Arc<str>, mut table: Table, backends: Backends, room: &mut usize) -> Result<Pool, Error> {
+fn read(name: Arc<str>, table: &mut Table, backends: Backends, room: &mut usize) -> Result<Pool, Error> {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
     if !(1..=63).contains(&name.len()) || !name.bytes().all(is_plain) {
         let error = table.error("", format!("{name:?} cannot name a pool"));
         return Err(error.with_fix("use up to 63 letters, digits, dashes, underscores and dots"));
     }
-    let (keys, warm): (Keys, _) = (table.fields()?, warm::read(&mut table)?);
+    let (keys, warm): (Keys, _) = (table.fields()?, warm::read(table)?);
     let Keys { labels, require, max, start_timeout, idle_timeout, public, priority, .. } = keys;
     if start_timeout.is_zero() {
         return Err(table.error("start_timeout", "no runner can start in no time"));
@@ -88,7 +91,7 @@ fn read(name: Arc<str>, mut table: Table, backends: Backends, room: &mut usize) 
     let groups = table.table("choices")?.map(Table::into_tables).transpose()?.unwrap_or_default();
     let groups = groups
         .into_iter()
-        .map(|(name, group)| Ok((name, read_group(group, &table, &mut taken)?)))
+        .map(|(name, group)| Ok((name, read_group(group, table, &mut taken)?)))
         .collect::<Result<Vec<_>, Error>>()?;
     if carried + groups.len() > Pool::MAX_LABELS {
         return Err(table.error("labels", "GitHub allows a runner at most 100 labels"));
@@ -108,7 +111,7 @@ fn read(name: Arc<str>, mut table: Table, backends: Backends, room: &mut usize) 
             pool: name.clone(),
             picks: picked.iter().map(|choice| choice.label.clone()).collect(),
         };
-        let keys = layer::combine(&table, &picked.iter().map(|choice| &choice.keys).collect::<Vec<_>>())?;
+        let keys = layer::combine(table, &picked.iter().map(|choice| &choice.keys).collect::<Vec<_>>())?;
         let shape: Shape = shape::read(name, keys, backends)?;
         shapes.insert(shape.name.picks.clone(), Arc::new(shape));
     }
@@ -145,9 +148,10 @@ fn read(name: Arc<str>, mut table: Table, backends: Backends, room: &mut usize) 
         start_timeout,
         idle_timeout,
         public,
+        lane: None,
         shapes,
     };
-    check_sharing(&pool, keys.reserve, &table)?;
+    check_sharing(&pool, keys.reserve, table)?;
     Ok(pool)
 }
 

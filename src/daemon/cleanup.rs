@@ -7,7 +7,7 @@ use serde::Serialize;
 use tokio::{sync::watch, time::Instant};
 
 use super::{Calls, Controls, Daemon, Drain, Services, Setup, standby::Election};
-use crate::{model::RunnerId, plan::Duty};
+use crate::{github::Dismantled, model::RunnerId, plan::Duty};
 
 /// For any progress. GitHub's limit on removals can hold them up for a minute.
 const PATIENCE: Duration = Duration::from_secs(75);
@@ -19,6 +19,7 @@ pub struct CleanedUp {
     pub removed: BTreeSet<RunnerId>,
     /// The runners that were left alone.
     pub busy: Vec<String>,
+    pub at_github: Dismantled,
 }
 
 pub async fn clean_up(setup: Setup) -> Result<CleanedUp> {
@@ -34,6 +35,7 @@ pub async fn clean_up(setup: Setup) -> Result<CleanedUp> {
 impl Daemon {
     async fn clean_up(mut self) -> Result<CleanedUp> {
         self.snapshot.duty = Duty::CleanUp;
+        self.calls.services.github.observe_only();
         self.watch(None);
         let begun = Instant::now();
         let (mut removed, mut last, mut since) = (BTreeSet::new(), None, begun);
@@ -50,7 +52,8 @@ impl Daemon {
             }
             match left {
                 Drain::Left { busy, leaving } if leaving.is_empty() => {
-                    return Ok(CleanedUp { removed, busy });
+                    let at_github = self.calls.services.github.dismantle().await?;
+                    return Ok(CleanedUp { removed, busy, at_github });
                 }
                 Drain::Left { leaving, .. } if since.elapsed() > PATIENCE => {
                     bail!("cannot remove {}", leaving.join(", "))

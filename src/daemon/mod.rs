@@ -37,6 +37,7 @@ use crate::{
 const TICK: Duration = Duration::from_millis(250);
 /// Under the 30 s that Kubernetes, and our Nomad job, allow between SIGTERM and SIGKILL.
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(25);
+const CLOSING_PATIENCE: Duration = Duration::from_secs(3);
 
 enum News {
     GitHub(GitHubReport),
@@ -116,6 +117,8 @@ impl Daemon {
         if timeout(SHUTDOWN_PATIENCE, launches_end).await.is_err() {
             tracing::warn!("some launches did not finish; the next start cleans up after them");
         }
+        self.tasks.shutdown().await;
+        let _ = timeout(CLOSING_PATIENCE, self.calls.services.github.close()).await;
     }
 
     /// Begins to watch each service that is not one of `old`, in place of the one before it.

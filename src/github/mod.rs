@@ -8,6 +8,7 @@ mod pages;
 mod poll;
 mod request;
 mod rest;
+mod scale_set;
 mod transport;
 mod webhook;
 mod wire;
@@ -23,7 +24,7 @@ pub use transport::Transport;
 pub use webhook::listen;
 
 use crate::{
-    config::Config,
+    config::{Config, Watch},
     model::{Allowance, Fit, GitHubReport, RegistrationId, Removal, RunnerId, Wants},
     secrets::Secrets,
 };
@@ -35,6 +36,14 @@ pub type Reporter<'a> = &'a (dyn Fn(GitHubReport) + Send + Sync);
 pub struct Credential {
     pub registration: RegistrationId,
     pub jit_config: SecretString,
+}
+
+/// What a source had made at GitHub for itself, in words for an operator.
+#[derive(Debug, Default, serde::Serialize)]
+pub struct Dismantled {
+    pub removed: Vec<String>,
+    /// Since jobs still use them.
+    pub kept: Vec<String>,
 }
 
 /// One way to learn of jobs and to register runners for them.
@@ -64,6 +73,17 @@ pub trait Source: Send + Sync {
 
     /// A reload has put `config` in force. It has the same `[github]`, but its pools may differ.
     fn reconfigure(&self, _config: &Config) {}
+
+    /// Returns once GitHub has been told that a watch which was dropped is over, so that another can begin.
+    async fn close(&self) {}
+
+    /// From now on a watch only reads: it makes nothing at GitHub, and draws no job to us.
+    fn observe_only(&self) {}
+
+    /// Removes what watches have made at GitHub, as far as no job uses it.
+    async fn dismantle(&self) -> Result<Dismantled, Error> {
+        Ok(Dismantled::default())
+    }
 }
 
 /// Fails on what waiting will not mend, such as a wrong token. A GitHub that is away is no error.
@@ -76,5 +96,8 @@ pub async fn connect_through(
     config: &Config,
     secrets: &Secrets,
 ) -> anyhow::Result<Arc<dyn Source>> {
-    Ok(Arc::new(rest::Rest::connect(config, secrets, transport).await?))
+    Ok(match config.github.watch {
+        Watch::Poll => Arc::new(rest::Rest::connect(config, secrets, transport).await?),
+        Watch::ScaleSet => Arc::new(scale_set::ScaleSets::connect(config, secrets, transport).await?),
+    })
 }

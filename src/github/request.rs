@@ -13,9 +13,9 @@ use url::Url;
 use super::wire;
 
 /// A page of 100 runs is about 1.5 MB.
-const MAX_REPLY_BYTES: usize = 32 << 20;
+pub const MAX_REPLY_BYTES: usize = 32 << 20;
 const MAX_REDIRECTS: usize = 3;
-const USER_AGENT: &str = concat!("gha-dispatcher/", env!("CARGO_PKG_VERSION"));
+pub const USER_AGENT: &str = concat!("gha-dispatcher/", env!("CARGO_PKG_VERSION"));
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {

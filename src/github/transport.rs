@@ -12,6 +12,7 @@ use secrecy::{ExposeSecret, SecretString};
 use tokio::time::timeout;
 use tower::{ServiceExt, service_fn};
 
+use super::request::MAX_REPLY_BYTES;
 use crate::{
     config::{self, Proxy, Site},
     pem,
@@ -70,10 +71,30 @@ impl Transport {
             }
         }
     }
+
+    /// Sends `request` as it is, for a service that octocrab does not know.
+    pub(super) async fn exchange(
+        &self,
+        request: Request<Bytes>,
+        patience: Duration,
+    ) -> Result<Response<Bytes>> {
+        let response = match self {
+            Self::Network(http) => {
+                let mut request = reqwest::Request::try_from(request)?;
+                *request.timeout_mut() = Some(patience);
+                Response::from(http.execute(request).await?).map(Body::new)
+            }
+            Self::Memory(router) => {
+                in_memory(router.clone(), request.map(Body::from), patience).await?.map(Body::new)
+            }
+        };
+        let (head, body) = response.into_parts();
+        Ok(Response::from_parts(head, axum::body::to_bytes(body, MAX_REPLY_BYTES).await?))
+    }
 }
 
 /// One exchange with a server inside this process.
-pub(super) async fn in_memory(
+async fn in_memory(
     router: Router,
     request: Request<Body>,
     patience: Duration,

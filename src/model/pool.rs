@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, path::PathBuf, sync::Arc, time::Duration};
 
-use super::{BackendKind, Label, LabelPattern, Labels, Profile, Size, Warm, Workload};
+use super::{BackendKind, Label, LabelPattern, Labels, Lane, Profile, Size, Warm, Workload};
 
 /// A kind of runner that the operator offers.
 #[derive(Clone, Debug)]
@@ -25,6 +25,8 @@ pub struct Pool {
     pub idle_timeout: Duration,
     /// Whether the operator accepts that anyone's pull request can run here.
     pub public: bool,
+    /// Where its runners are registered, if GitHub keeps a queue for it.
+    pub lane: Option<Lane>,
     /// One for each way to pick from `choices`, by its picks.
     pub shapes: BTreeMap<Labels, Arc<Shape>>,
 }
@@ -151,8 +153,11 @@ impl Pool {
         }
 
         let exact = self.patterns().filter_map(LabelPattern::exact);
-        let labels: Labels = exact.chain(&picks).chain(asked.iter()).cloned().collect();
-        if labels.len() > Self::MAX_LABELS {
+        // A job that is left in a former lane needs a runner there.
+        let lane =
+            self.lane.as_ref().filter(|lane| !asked.iter().any(|label| lane.is_akin(label))).map(Lane::label);
+        let labels: Labels = exact.chain(&picks).chain(asked.iter()).chain(&lane).cloned().collect();
+        if labels.len() > Self::MAX_LABELS + usize::from(self.lane.is_some()) {
             return Err(vec![Misfit::TooManyLabels]);
         }
         Ok(Fit { shape: self.shapes[&Labels::from(picks)].clone(), labels })
@@ -171,7 +176,8 @@ impl Pool {
 
     fn refuse(&self, label: &Label) -> Option<Misfit> {
         let is_choice = self.choices.iter().any(|group| group.labels.contains(label));
-        if is_choice || self.patterns().any(|pattern| pattern.accepts(label)) {
+        let is_lane = self.lane.as_ref().is_some_and(|lane| lane.is_akin(label));
+        if is_choice || is_lane || self.patterns().any(|pattern| pattern.accepts(label)) {
             None
         } else if self.patterns().any(|pattern| pattern.covers(label)) {
             Some(Misfit::UnsafeValue(label.clone()))

@@ -3,10 +3,12 @@
 
 mod app;
 mod deliveries;
+mod host;
 mod network;
 mod organization;
 mod receiver;
 mod rehearsal;
+mod scale_sets;
 mod scenarios;
 mod stage;
 
@@ -36,3 +38,4 @@ macro_rules! suite {
 
 suite!(by_poll: Source::Poll);
 suite!(by_webhook: Source::Webhook);
+suite!(by_scale_set: Source::ScaleSet);

@@ -1,34 +1,19 @@
 //! The real daemon and its GitHub client on a paused clock, with runners that are only futures.
 
-use std::{
-    collections::BTreeMap,
-    convert::Infallible,
-    future::pending,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{future::pending, sync::Arc, time::Duration};
 
-use anyhow::{Context as _, Result};
-use async_trait::async_trait;
 use axum::body::Body;
 use gha_dispatcher::{
-    backend::{Backend, Document, Order, Reporter},
     config::Config,
     daemon::{Daemon, Services, Setup},
     github::{self, Source, Transport},
-    model::{BackendKind, BackendReport, Delivery, Metadata, Observed, Phase, RunnerId},
     secrets::Secrets,
     sim::{App, GitHub, Settings, State, Webhook},
 };
-use secrecy::ExposeSecret;
-use tokio::{
-    sync::{self, mpsc},
-    task::AbortHandle,
-    time::{Instant, sleep, timeout},
-};
+use tokio::time::{sleep, timeout};
 use tower::ServiceExt;
 
-use super::{LABEL, WEBHOOK_SECRET};
+use super::{LABEL, WEBHOOK_SECRET, host::Workloads};
 
 pub const LATENCY: Duration = Duration::from_millis(100);
 pub const WEBHOOK: &str = "webhook = { listen = '127.0.0.1:0', secret.env = 'HOOK' }";
@@ -85,10 +70,7 @@ impl Rehearsal {
                 }
             });
         }
-        let (sender, receiver) = mpsc::unbounded_channel();
-        let futures =
-            Futures { github: self.github.clone(), sender, receiver: receiver.into(), alive: <_>::default() };
-        let backends = [(BackendKind::Process, Arc::new(futures) as Arc<dyn Backend>)].into();
+        let backends = Workloads::new(&self.github).backends(&config.owner);
         let services = Services { github: source.clone(), backends, secrets: Secrets::new(&config) };
         tokio::spawn(Daemon::new(Setup::new(config).unwrap(), services).run(pending()));
         sleep(Duration::from_secs(1)).await;
@@ -105,64 +87,5 @@ impl Rehearsal {
             state.counts().succeeded == jobs
         })
         .await;
-    }
-}
-
-/// A backend that starts each runner at once.
-struct Futures {
-    github: GitHub,
-    sender: mpsc::UnboundedSender<Observed>,
-    receiver: sync::Mutex<mpsc::UnboundedReceiver<Observed>>,
-    alive: Mutex<BTreeMap<RunnerId, (Observed, AbortHandle)>>,
-}
-
-#[async_trait]
-impl Backend for Futures {
-    async fn prepare(&self, _: &Order) -> Result<Document> {
-        Ok("".into())
-    }
-
-    async fn launch(
-        &self,
-        order: &Order,
-        _: Document,
-        metadata: &Metadata,
-        secrets: &[Delivery],
-    ) -> Result<()> {
-        let life = self.github.runner(secrets.last().context("no JIT config")?.value.expose_secret());
-        let running = Observed {
-            runner: order.runner.clone(),
-            metadata: Some(metadata.clone()),
-            phase: Phase::Running,
-        };
-        let ended = Observed {
-            phase: Phase::Ended { reason: "it exited".into(), exit_code: None },
-            ..running.clone()
-        };
-        let sender = self.sender.clone();
-        sender.send(running.clone())?;
-        let task = tokio::spawn(async move {
-            life.await;
-            sender.send(ended)
-        });
-        self.alive.lock().unwrap().insert(order.runner.clone(), (running, task.abort_handle()));
-        Ok(())
-    }
-
-    async fn stop(&self, runner: &RunnerId) -> Result<()> {
-        self.remove(runner).await
-    }
-
-    async fn remove(&self, runner: &RunnerId) -> Result<()> {
-        self.alive.lock().unwrap().remove(runner).inspect(|(_, task)| task.abort());
-        Ok(())
-    }
-
-    async fn watch(&self, report: Reporter<'_>) -> Result<Infallible> {
-        let all = self.alive.lock().unwrap().values().map(|(observed, _)| observed.clone()).collect();
-        report(BackendReport::Listing { begun: Instant::now(), all });
-        loop {
-            report(BackendReport::Changed(self.receiver.lock().await.recv().await.context("no sender")?));
-        }
     }
 }

@@ -1,0 +1,318 @@
+//! Requests to the service behind scale sets, which has an address and a token of its own.
+
+use std::{
+    sync::{Arc, Mutex, MutexGuard, OnceLock},
+    time::Duration,
+};
+
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use bytes::Bytes;
+use http::{HeaderValue, Method, StatusCode, header};
+use jiff::Timestamp;
+use secrecy::{ExposeSecret, SecretString};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+use url::Url;
+
+use super::{limits::Limits, wire};
+use crate::{
+    config::{self, Site},
+    github::{
+        Transport,
+        access::DEFAULT_GROUP,
+        client::{self, Client, Error},
+        request::USER_AGENT,
+    },
+};
+
+const API_VERSION: &str = "6.0-preview";
+const PATIENCE: Duration = Duration::from_secs(15);
+/// A token is trusted for this long at least and at most, whatever it says, since clocks differ.
+const TOKEN_LIFETIME: (u64, u64) = (120, 3600);
+/// Longer than the pause between two calls of [`Service::keep_fresh`].
+const RENEW_AHEAD: Duration = Duration::from_secs(60);
+/// What GitHub's docs ask for after a refusal that names no pause.
+const DEFAULT_SILENCE: u64 = 60;
+const LONGEST_QUOTE: usize = 300;
+
+pub struct Service {
+    pub client: Client,
+    transport: Transport,
+    site: Site,
+    group_name: Option<String>,
+    group: OnceLock<u64>,
+    access: Mutex<Option<Arc<Access>>>,
+    /// Held while signing in, so that calls which are refused together sign in once.
+    signing_in: tokio::sync::Mutex<()>,
+    limits: Mutex<Limits>,
+}
+
+struct Access {
+    base: Url,
+    token: SecretString,
+    expires: Instant,
+}
+
+#[derive(Clone)]
+pub struct Call {
+    method: Method,
+    /// Under the service's address, or under the one that the call is sent to.
+    path: String,
+    query: Vec<(&'static str, String)>,
+    body: Option<Value>,
+    /// For a long poll: how many jobs the set may hold, and how long to wait for the answer.
+    poll: Option<(usize, Duration)>,
+}
+
+impl Call {
+    pub fn new(method: Method, path: impl Into<String>) -> Self {
+        Self { method, path: path.into(), query: Vec::new(), body: None, poll: None }
+    }
+
+    pub fn query(mut self, key: &'static str, value: impl ToString) -> Self {
+        self.query.push((key, value.to_string()));
+        self
+    }
+
+    pub fn body(self, body: Value) -> Self {
+        Self { body: Some(body), ..self }
+    }
+
+    pub fn long_poll(self, capacity: usize, patience: Duration) -> Self {
+        Self { poll: Some((capacity, patience)), ..self }
+    }
+
+    fn versioned(self) -> Self {
+        self.query("api-version", API_VERSION)
+    }
+
+    /// An address of the service's can have a path and a query already, and both are kept.
+    fn request(&self, base: &Url, authorization: &str) -> anyhow::Result<http::Request<Bytes>> {
+        let mut url = base.clone();
+        if !self.path.is_empty() {
+            url.set_path(&format!("{}/{}", base.path().trim_end_matches('/'), self.path));
+        }
+        if !self.query.is_empty() {
+            url.query_pairs_mut().extend_pairs(&self.query);
+        }
+        let mut authorization = HeaderValue::try_from(authorization)?;
+        authorization.set_sensitive(true);
+        let mut head = http::Request::builder()
+            .method(&self.method)
+            .uri(url.as_str())
+            .header(header::AUTHORIZATION, authorization)
+            .header(header::CONTENT_TYPE, "application/json")
+            .header(header::USER_AGENT, USER_AGENT);
+        if let Some((capacity, _)) = self.poll {
+            head = head
+                .header(header::ACCEPT, format!("application/json; api-version={API_VERSION}"))
+                .header("x-scalesetmaxcapacity", capacity);
+        }
+        Ok(head.body(self.body.as_ref().map(Value::to_string).unwrap_or_default().into())?)
+    }
+
+    fn name(&self) -> String {
+        if self.poll.is_some() {
+            "a poll for messages".into()
+        } else {
+            format!("{} {}", self.method, self.path)
+        }
+    }
+}
+
+/// A success.
+pub struct Reply {
+    pub status: StatusCode,
+    body: Bytes,
+    call: String,
+}
+
+impl Reply {
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        wire::parse(&self.body).map_err(|cause| unusable(&self.call, cause))
+    }
+}
+
+pub fn unusable(call: &str, cause: impl ToString) -> Error {
+    Error::NoAnswer { call: call.into(), cause: cause.to_string() }
+}
+
+/// Whether the service has named this class of exception. Statuses differ between its versions.
+pub fn names(error: &Error, class: &str) -> bool {
+    matches!(error, Error::Refused { message, .. } if message.contains(class))
+}
+
+/// Turns "not found" into nothing.
+pub fn found<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
+    match outcome {
+        Err(error) if error.status() == Some(StatusCode::NOT_FOUND) || names(&error, "NotFoundException") => {
+            Ok(None)
+        }
+        outcome => outcome.map(Some),
+    }
+}
+
+impl Service {
+    pub fn new(settings: &config::GitHub, client: Client, transport: Transport) -> Self {
+        Self {
+            client,
+            transport,
+            site: settings.site.clone(),
+            group_name: settings.runner_group.clone(),
+            group: OnceLock::new(),
+            access: Mutex::default(),
+            signing_in: Default::default(),
+            limits: Mutex::default(),
+        }
+    }
+
+    pub fn limits(&self) -> MutexGuard<'_, Limits> {
+        self.limits.lock().expect("no holder panics")
+    }
+
+    /// Sends `call` with our own token. One that is refused for its token has had no effect, and is repeated.
+    pub async fn call(&self, call: Call) -> Result<Reply, Error> {
+        if self.limits().silent_until(Instant::now()).is_some() {
+            return Err(Error::RateLimited);
+        }
+        self.call_regardless(call).await
+    }
+
+    /// As [`call`](Self::call), even while GitHub refuses registrations: a session must not lapse.
+    pub async fn call_regardless(&self, call: Call) -> Result<Reply, Error> {
+        let (call, access) = (call.versioned(), self.access(None).await?);
+        match self.send(&access.base, &access.token, &call).await {
+            Err(error) if error.status() == Some(StatusCode::UNAUTHORIZED) => {
+                let access = self.access(Some(&access)).await?;
+                self.send(&access.base, &access.token, &call).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Sends `call` with a session's token.
+    pub async fn call_as(&self, token: &SecretString, call: Call) -> Result<Reply, Error> {
+        self.send(&self.access(None).await?.base, token, &call.versioned()).await
+    }
+
+    pub async fn send(&self, base: &Url, token: &SecretString, call: &Call) -> Result<Reply, Error> {
+        self.exchange(base, &format!("Bearer {}", token.expose_secret()), call).await
+    }
+
+    /// Renews the token before a launch would have to.
+    pub async fn keep_fresh(&self) -> Result<(), Error> {
+        let ageing = self.held().clone().filter(|access| access.expires < Instant::now() + RENEW_AHEAD);
+        self.access(ageing.as_ref()).await.map(drop)
+    }
+
+    /// The id of the configured runner group, unless there is no such group.
+    pub async fn group(&self) -> Result<Option<u64>, Error> {
+        let Some(name) = &self.group_name else { return Ok(Some(DEFAULT_GROUP)) };
+        if self.group.get().is_none() {
+            let call = Call::new(Method::GET, "_apis/runtime/runnergroups/").query("groupName", name);
+            if let Some(group) = self.call(call).await?.json::<wire::List<wire::Group>>()?.value.first() {
+                self.group.get_or_init(|| group.id);
+            }
+        }
+        Ok(self.group.get().copied())
+    }
+
+    /// Trades our credential for a registration token, and that for the service's address and token.
+    pub async fn sign_in(&self) -> Result<(), Error> {
+        let path = format!("{}/actions/runners/registration-token", self.site.scope.api_path());
+        let pass: wire::Grant = self.client.send(client::Request::new(Method::POST, &path)).await?.json()?;
+        let call = Call::new(Method::POST, "actions/runner-registration")
+            .body(json!({ "url": self.site.url, "runner_event": "register" }));
+        let api = Url::parse(&self.site.api).map_err(|error| unusable(&call.name(), error))?;
+        // A refusal here can be a registration token that is too new, so it says nothing of our credential.
+        let reply =
+            self.exchange(&api, &format!("RemoteAuth {}", pass.token), &call).await.map_err(in_signing_in)?;
+        let wire::Grant { token, url } = reply.json()?;
+        let base = url.filter(|_| !token.is_empty());
+        let base = base.ok_or_else(|| unusable(&call.name(), "it lacks the address or the token"))?;
+        let expires = Instant::now() + lifetime(&token);
+        *self.held() = Some(Arc::new(Access { base, token: token.into(), expires }));
+        Ok(())
+    }
+
+    fn held(&self) -> MutexGuard<'_, Option<Arc<Access>>> {
+        self.access.lock().expect("no holder panics")
+    }
+
+    async fn access(&self, unwanted: Option<&Arc<Access>>) -> Result<Arc<Access>, Error> {
+        let usable = || {
+            let live = self.held().clone().filter(|access| Instant::now() < access.expires);
+            live.filter(|access| !unwanted.is_some_and(|unwanted| Arc::ptr_eq(access, unwanted)))
+        };
+        loop {
+            if let Some(access) = usable() {
+                return Ok(access);
+            }
+            let _turn = self.signing_in.lock().await;
+            if usable().is_none() {
+                self.sign_in().await.map_err(in_signing_in)?;
+            }
+        }
+    }
+
+    async fn exchange(&self, base: &Url, authorization: &str, call: &Call) -> Result<Reply, Error> {
+        if base.scheme() != "https" && self.site.api.starts_with("https:") {
+            return Err(unusable(
+                &call.name(),
+                "its address is not https, so a token would travel in the clear",
+            ));
+        }
+        let patience = call.poll.map_or(PATIENCE, |(_, patience)| patience);
+        let exchange = async { self.transport.exchange(call.request(base, authorization)?, patience).await };
+        let response = exchange.await.map_err(|error| unusable(&call.name(), error.root_cause()))?;
+        let (head, body) = response.into_parts();
+        if head.status.is_success() {
+            return Ok(Reply { status: head.status, body, call: call.name() });
+        }
+
+        let header = |name: &str| head.headers.get(name).and_then(|value| value.to_str().ok());
+        let (mut message, pause) =
+            (complaint(&body), header("retry-after").and_then(|pause| pause.parse().ok()));
+        let says_limit = pause.is_some() || message.contains("rate limit");
+        if head.status == StatusCode::TOO_MANY_REQUESTS
+            || (head.status == StatusCode::FORBIDDEN && says_limit)
+        {
+            self.limits()
+                .fall_silent(Duration::from_secs(pause.unwrap_or(DEFAULT_SILENCE).max(1)), Instant::now());
+            return Err(Error::RateLimited);
+        }
+        if let Some(trace) = header("activityid").or(header("x-github-request-id")) {
+            tracing::debug!(call = call.name(), status = %head.status, trace, "GitHub has refused a call");
+        }
+        message.truncate(message.floor_char_boundary(LONGEST_QUOTE));
+        Err(Error::Refused { call: call.name(), status: head.status, message })
+    }
+}
+
+/// A 404 on the way to a token must never read as a runner or a set that is gone.
+fn in_signing_in(error: Error) -> Error {
+    if error.status().is_some() {
+        Error::SignIn { cause: error.to_string(), is_lasting: false }
+    } else {
+        error
+    }
+}
+
+/// The class and the message of an exception, which may also come as plain text.
+fn complaint(body: &[u8]) -> String {
+    match wire::parse(body) {
+        Ok(wire::Exception { class, message }) => {
+            let class = class.split(',').next().and_then(|path| path.rsplit('.').next()).unwrap_or_default();
+            if class.is_empty() { message } else { format!("{class}: {message}") }
+        }
+        Err(_) => String::from_utf8_lossy(body).trim_start_matches('\u{feff}').trim().into(),
+    }
+}
+
+fn lifetime(token: &str) -> Duration {
+    let claims = token.split('.').nth(1).and_then(|claims| BASE64_URL_SAFE_NO_PAD.decode(claims).ok());
+    let claims = claims.and_then(|claims| wire::parse::<wire::Claims>(&claims).ok());
+    let left = claims.map_or(0, |claims| claims.exp.saturating_sub(Timestamp::now().as_second()));
+    Duration::from_secs(u64::try_from(left).unwrap_or(0).clamp(TOKEN_LIFETIME.0, TOKEN_LIFETIME.1))
+}

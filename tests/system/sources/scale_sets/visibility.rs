@@ -1,0 +1,117 @@
+//! A pool with access to its host, as all these have, serves no public repository unasked.
+
+use gha_dispatcher::sim::{Failure, Route, Visibility};
+use tokio::time::sleep;
+
+use super::rig::{POOL, REPOSITORY, Rig, job, seconds};
+
+fn organization(group_admits_public: bool) -> Rig {
+    let rig = Rig { scope: "acme", ..Rig::new() };
+    rig.github.runner_group("Default", group_admits_public);
+    rig.github.set_visibility(REPOSITORY, Visibility::Private);
+    rig.github.set_visibility("acme/site", Visibility::Public);
+    rig
+}
+
+async fn assert_held(rig: &Rig) {
+    let registered = rig.github.counts().registered;
+    sleep(seconds(100)).await;
+    assert_eq!(rig.github.counts().registered, registered);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_public_repository_needs_the_pool_s_consent() {
+    let rig = Rig::new();
+    rig.github.set_visibility(REPOSITORY, Visibility::Public);
+    let error = rig.connect(&rig.config(POOL)).await.err().unwrap();
+    assert!(error.to_string().contains("`public = true`"), "{error}");
+    rig.start(&POOL.replace(" }", ", public = true }")).await;
+    rig.queue(job("build"));
+    rig.succeed_within(6, 1).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_repository_that_turns_public_gets_no_runner_until_it_turns_back() {
+    let rig = Rig::new();
+    rig.start(POOL).await;
+    rig.github.set_visibility(REPOSITORY, Visibility::Public);
+    sleep(seconds(61)).await;
+    rig.queue(job("build"));
+    assert_held(&rig).await;
+    rig.github.set_visibility(REPOSITORY, Visibility::Private);
+    rig.succeed_within(70, 1).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_repository_that_cannot_be_read_counts_as_public() {
+    let rig = Rig::new();
+    rig.github.fail(Failure::lasting(seconds(110)).on(Route::GetRepository));
+    rig.start(POOL).await;
+    rig.queue(job("build"));
+    assert_held(&rig).await;
+    rig.succeed_within(30, 1).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_group_that_refuses_public_repositories_vouches_for_every_job() {
+    let rig = organization(false);
+    rig.start("ci = { labels = ['ci'], command = ['run'], max = 80 }").await;
+    rig.github.queue("acme/new", job("build").matrix(80));
+    rig.succeed_within(7, 80).await;
+    assert_eq!(
+        [Route::GetRepository, Route::ListRepositories, Route::ListRuns].map(|route| rig.requests(route)),
+        [0; 3]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_public_job_holds_back_its_whole_set_since_any_runner_could_get_it() {
+    let rig = organization(true);
+    rig.start(POOL).await;
+    rig.queue(job("private"));
+    rig.succeed_within(6, 1).await;
+    assert_eq!(rig.requests(Route::GetRepository), 0);
+
+    let public = rig.github.queue("acme/site", job("public"));
+    rig.queue(job("private"));
+    assert_held(&rig).await;
+    rig.github.cancel(public);
+    rig.succeed_within(6, 2).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_repository_is_looked_up_once() {
+    let rig = organization(true);
+    rig.start(POOL).await;
+    for number in 1..=2 {
+        rig.github.queue("acme/new", job("build").matrix(2));
+        rig.succeed_within(6, 2 * number).await;
+    }
+    assert_eq!(rig.requests(Route::GetRepository), 1);
+
+    rig.github.set_visibility("acme/newer", Visibility::Public);
+    rig.github.queue("acme/newer", job("build"));
+    assert_held(&rig).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn unnamed_jobs_are_served_only_if_no_repository_is_public() {
+    let rig = organization(true);
+    rig.start("ci = { labels = ['ci'], command = ['run'], max = 80 }").await;
+    rig.queue(job("build").matrix(60));
+    assert_held(&rig).await;
+    rig.github.set_visibility("acme/site", Visibility::Private);
+    rig.succeed_within(70, 60).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn warm_runners_are_refused_where_a_public_job_could_take_them() {
+    for group_admits_public in [true, false] {
+        let rig = organization(group_admits_public);
+        let refusal = rig.connect(&rig.config(&POOL.replace(" }", ", warm = 1 }"))).await.err();
+        assert_eq!(
+            refusal.is_some_and(|error| error.to_string().contains("warm runners")),
+            group_admits_public
+        );
+    }
+}
