@@ -76,17 +76,26 @@ async fn check_group(client: &Client, config: &Config) -> anyhow::Result<Access>
         (_, Err(error)) if name.is_some() => return explain(error, config),
         (_, Err(_)) => return Ok(Access::default()),
     };
-    // A warning only, since the group may be limited to repositories that are all private.
-    if let Some((pool, exposure)) =
-        exposed_pool(config).filter(|_| group.allows_public_repositories == Some(true))
-    {
-        tracing::warn!(
+    warn_of_mismatch(&group, config);
+    Ok(Access { repository: None, group: Some(group.id) })
+}
+
+/// Warnings only, since the group may be limited to repositories that are all private.
+fn warn_of_mismatch(group: &wire::Group, config: &Config) {
+    let public_pool = config.pools.iter().find(|pool| pool.public);
+    match (group.allows_public_repositories, exposed_pool(config), public_pool) {
+        (Some(true), Some((pool, exposure)), _) => tracing::warn!(
             group = group.name,
             pool,
             "the runner group admits public repositories, whose jobs can take an idle runner and so get {exposure}"
-        );
+        ),
+        (Some(false), _, Some(pool)) => tracing::warn!(
+            group = group.name,
+            pool = &*pool.name,
+            "the pool is public, but its runner group admits no public repository, so their jobs will stay queued"
+        ),
+        _ => {}
     }
-    Ok(Access { repository: None, group: Some(group.id) })
 }
 
 /// A pool that is not meant for public repositories, and what it would give their jobs.

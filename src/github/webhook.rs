@@ -133,10 +133,8 @@ pub async fn listen(
     let listener = server::bind("github.webhook.listen", address).await?;
     let forward =
         service_fn(move |request: Request| current().webhook().unwrap_or_default().oneshot(request));
-    Ok(Some(AbortOnDropHandle::new(tokio::spawn(server::serve(
-        listener,
-        Router::new().fallback_service(forward),
-    )))))
+    let serving = server::serve(listener, Router::new().fallback_service(forward));
+    Ok(Some(AbortOnDropHandle::new(tokio::spawn(serving))))
 }
 
 async fn read_key(source: &SecretSource, secrets: &Secrets) -> anyhow::Result<hmac::Key> {

@@ -174,3 +174,11 @@ async fn a_public_repositorys_delivery_starts_no_runner_with_host_access() {
     stage.github.queue(REPOSITORY, job("ours").in_group("elsewhere"));
     eventually("a private one does", async || stage.github.counts().registered > 0).await;
 }
+
+#[tokio::test]
+#[ignore = "needs Nomad"]
+async fn a_public_pool_in_a_group_that_admits_no_public_repository_is_warned_of() {
+    let stage = Stage { scope: "acme", ..Stage::new(Source::Webhook).await };
+    let dispatcher = stage.setup().env("GHA_DISPATCHER__POOLS__CI__PUBLIC", "true").start();
+    dispatcher.logs(&["WARN", "admits no public repository", "Default"]).await;
+}
