@@ -5,8 +5,9 @@ use std::{convert::Infallible, net::TcpListener, time::Duration};
 use aws_lc_rs::hmac;
 use axum::{Router, body::Body};
 use bytes::Bytes;
-use gha_dispatcher::sim::Webhook;
+use gha_dispatcher::sim::{Route, Webhook};
 use http::{Request, StatusCode};
+use nix::sys::signal::Signal;
 use serde_json::json;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -167,4 +168,19 @@ async fn a_taken_port_stops_the_start() {
     let mut dispatcher = stage.setup().start();
     assert!(!dispatcher.exit().await.success());
     dispatcher.logs(&[&stage.webhook.to_string(), "`github.webhook.listen`", "in use"]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Nomad"]
+async fn deliveries_reach_the_source_that_a_reload_has_made() {
+    let stage = Stage { keys: "poll_interval = '1h'".into(), ..Stage::new(Source::Webhook).await };
+    let mut dispatcher = stage.start().await;
+    let path = dispatcher.setup.config_path();
+    std::fs::write(&path, std::fs::read_to_string(&path).unwrap().replace("'1h'", "'2h'")).unwrap();
+    let sweeps = || stage.github.traffic().calls(Route::ListRuns);
+    eventually("the first source has swept", async || sweeps() >= 5).await;
+    dispatcher.signal(Signal::SIGHUP);
+    eventually("the second has", async || sweeps() >= 10).await;
+    stage.github.queue(REPOSITORY, job("build"));
+    stage.ends_clean(1).await;
 }

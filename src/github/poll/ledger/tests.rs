@@ -135,8 +135,9 @@ fn only_a_reading_opens_a_gate() {
         );
         desk.read(second, Some("waiting"));
         assert_eq!(desk.ledger.next_check(), Some(desk.at(second + 1)));
+        assert_eq!((desk.read(second + 30, Some("waiting")), desk.ledger.next_check()), (Some(Held), None));
     }
-    assert_eq!(desk.read(101, Some("queued")), Some(Queued));
+    assert_eq!(desk.read(131, Some("queued")), Some(Queued));
 }
 
 #[test]
