@@ -11,7 +11,10 @@ use super::{
     pages::Pages,
     wire,
 };
-use crate::config::{Config, Login, Scope};
+use crate::{
+    config::{Config, Login, Scope},
+    model::Pool,
+};
 
 /// A repository has no other.
 pub const DEFAULT_GROUP: u64 = 1;
@@ -22,6 +25,8 @@ const PATIENCE: Duration = Duration::from_secs(5);
 pub struct Access {
     pub repository: Option<wire::Repository>,
     pub group: Option<u64>,
+    /// Whether no public repository's job can take our runners.
+    is_private: bool,
 }
 
 /// Fails on what waiting will not mend.
@@ -32,7 +37,17 @@ pub async fn check(client: &Client, config: &Config) -> anyhow::Result<Access> {
             _ => check_group(client, config).await,
         }
     };
-    timeout(PATIENCE, checking).await.unwrap_or_else(|_| Ok(Access::default()))
+    let access = timeout(PATIENCE, checking).await.unwrap_or_else(|_| Ok(Access::default()))?;
+    // The planner never sees the job that takes a warm runner, and so cannot keep it away.
+    let warm = config.pools.iter().filter(|pool| !pool.warm.is_off());
+    if let Some((pool, exposure)) = exposed(warm).filter(|_| !access.is_private) {
+        bail!(
+            "pool `{pool}` keeps runners warm that give jobs {exposure}, and GitHub has not confirmed that \
+             no public repository can use them\n  \
+             fix: start again once GitHub answers, close the runner group to public repositories, or add `public = true`"
+        );
+    }
+    Ok(access)
 }
 
 /// The runner group of this name, or else the default one.
@@ -55,14 +70,14 @@ async fn check_repository(client: &Client, config: &Config) -> anyhow::Result<Ac
         Ok(repository) => repository,
         Err(error) => return explain(error, config),
     };
-    if let Some((pool, exposure)) = exposed_pool(config).filter(|_| !repository.private) {
+    if let Some((pool, exposure)) = exposed(config.pools.iter()).filter(|_| !repository.private) {
         bail!(
             "{} is public, so anyone's pull request can run on pool `{pool}`, which gives jobs {exposure}\n  \
              fix: if that is acceptable, add `public = true` to the pool",
             site.url
         );
     }
-    Ok(Access { repository: Some(repository), group: None })
+    Ok(Access { is_private: repository.private, repository: Some(repository), group: None })
 }
 
 async fn check_group(client: &Client, config: &Config) -> anyhow::Result<Access> {
@@ -77,13 +92,13 @@ async fn check_group(client: &Client, config: &Config) -> anyhow::Result<Access>
         (_, Err(_)) => return Ok(Access::default()),
     };
     warn_of_mismatch(&group, config);
-    Ok(Access { repository: None, group: Some(group.id) })
+    Ok(Access { repository: None, group: Some(group.id), is_private: group.allows_public_repositories == Some(false) })
 }
 
 /// Warnings only, since the group may be limited to repositories that are all private.
 fn warn_of_mismatch(group: &wire::Group, config: &Config) {
     let public_pool = config.pools.iter().find(|pool| pool.public);
-    match (group.allows_public_repositories, exposed_pool(config), public_pool) {
+    match (group.allows_public_repositories, exposed(config.pools.iter()), public_pool) {
         (Some(true), Some((pool, exposure)), _) => tracing::warn!(
             group = group.name,
             pool,
@@ -99,8 +114,8 @@ fn warn_of_mismatch(group: &wire::Group, config: &Config) {
 }
 
 /// A pool that is not meant for public repositories, and what it would give their jobs.
-fn exposed_pool(config: &Config) -> Option<(&str, impl std::fmt::Display)> {
-    let mut pools = config.pools.iter().filter(|pool| !pool.public);
+fn exposed<'a>(pools: impl Iterator<Item = &'a Pool>) -> Option<(&'a str, &'static str)> {
+    let mut pools = pools.filter(|pool| !pool.public);
     pools.find_map(|pool| Some((&*pool.name, pool.shapes.values().find_map(|shape| shape.exposure())?)))
 }
 

@@ -53,7 +53,7 @@ impl Rest {
             Some(webhook) => Some(Receiver::new(webhook, secrets).await?.into()),
             None => None,
         };
-        let Access { repository, group } = access::check(&client, config).await?;
+        let Access { repository, group, .. } = access::check(&client, config).await?;
         // Under its present name, which saves a redirect on each request.
         let renamed = repository.as_ref().map(|repository| format!("/repos/{}", repository.full_name));
         Ok(Self {

@@ -1,6 +1,6 @@
 //! Runners that are kept ready.
 
-use gha_dispatcher::sim::Job;
+use gha_dispatcher::sim::{Failure, Job, Route};
 
 use crate::support::{Scene, pool};
 
@@ -22,4 +22,14 @@ async fn a_warm_runner_takes_a_job_with_no_launch_on_its_path() {
     scene.finish("build");
     scene.succeeded(1).await;
     assert_eq!(scene.counts().registered, 2);
+}
+
+#[tokio::test]
+#[ignore = "needs Nomad"]
+async fn no_runner_with_host_access_is_kept_warm_for_a_repository_that_may_be_public() {
+    let scene = Scene::new().await;
+    scene.github.fail(Failure::next(1).on(Route::GetRepository));
+    let mut dispatcher = scene.setup(&pool("warm = 1")).start();
+    assert!(!dispatcher.exit().await.success());
+    assert!(dispatcher.log().contains("has not confirmed") && scene.counts().registered == 0);
 }
