@@ -92,7 +92,11 @@ async fn check_group(client: &Client, config: &Config) -> anyhow::Result<Access>
         (_, Err(_)) => return Ok(Access::default()),
     };
     warn_of_mismatch(&group, config);
-    Ok(Access { repository: None, group: Some(group.id), is_private: group.allows_public_repositories == Some(false) })
+    Ok(Access {
+        repository: None,
+        group: Some(group.id),
+        is_private: group.allows_public_repositories == Some(false),
+    })
 }
 
 /// Warnings only, since the group may be limited to repositories that are all private.

@@ -1,65 +1,93 @@
 //! Labels, which are all that ties a job to a runner.
 
 use std::{
+    cmp::Ordering,
     fmt,
-    hash::{DefaultHasher, Hash, Hasher},
+    hash::{Hash, Hasher},
     sync::Arc,
 };
 
-use serde::{Deserialize, Serialize};
+use aws_lc_rs::digest::{SHA256, digest};
+use serde::{Deserialize, Serialize, Serializer};
+
+/// A value that is compared by a digest of it, since each plan compares labels by the hundred thousand.
+/// It still sorts, prints and serializes as itself.
+#[derive(Clone, Default)]
+struct Digested<T> {
+    value: T,
+    digest: u128,
+}
+
+impl<T> PartialEq for Digested<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.digest == other.digest
+    }
+}
+
+impl<T> Eq for Digested<T> {}
+
+impl<T> Hash for Digested<T> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.digest as u64);
+    }
+}
+
+impl<T: Ord> Ord for Digested<T> {
+    fn cmp(&self, other: &Self) -> Ordering {
+        if self == other { Ordering::Equal } else { self.value.cmp(&other.value) }
+    }
+}
+
+impl<T: Ord> PartialOrd for Digested<T> {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl<T: fmt::Debug> fmt::Debug for Digested<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.value.fmt(f)
+    }
+}
+
+impl<T: Serialize> Serialize for Digested<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.value.serialize(serializer)
+    }
+}
 
 /// One label. GitHub compares labels without regard to case, so it is kept in lower case.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(from = "String")]
-pub struct Label(Arc<str>);
+pub struct Label(Digested<Arc<str>>);
 
 impl Label {
     pub fn as_str(&self) -> &str {
-        &self.0
+        &self.0.value
     }
 }
 
 impl<T: AsRef<str>> From<T> for Label {
     fn from(text: T) -> Self {
-        Self(text.as_ref().to_lowercase().into())
+        let text = text.as_ref().to_lowercase();
+        let hash = digest(&SHA256, text.as_bytes());
+        let digest = u128::from_le_bytes(*hash.as_ref().first_chunk().expect("SHA-256 has 32 bytes"));
+        Self(Digested { value: text.into(), digest })
     }
 }
 
 impl fmt::Display for Label {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        self.as_str().fmt(f)
     }
 }
 
-/// A sorted set of labels that is cheap to clone, and a digest of it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+/// A sorted set of labels that is cheap to clone.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(from = "Vec<Label>")]
-pub struct Labels(Arc<[Label]>, u64);
-
-/// By the digest, which is worked out once: each plan looks up every job and runner by its labels.
-impl Hash for Labels {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        state.write_u64(self.1);
-    }
-}
-
-impl Default for Labels {
-    fn default() -> Self {
-        Vec::new().into()
-    }
-}
-
-impl Serialize for Labels {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.0.serialize(serializer)
-    }
-}
+pub struct Labels(Digested<Arc<[Label]>>);
 
 impl Labels {
-    pub fn contains(&self, label: &Label) -> bool {
-        self.0.binary_search(label).is_ok()
-    }
-
     /// Whether GitHub may give a job that asks for `asked` to a runner with these labels.
     pub fn serve(&self, asked: &Labels) -> bool {
         !asked.is_empty() && asked.iter().all(|label| self.contains(label))
@@ -70,7 +98,7 @@ impl std::ops::Deref for Labels {
     type Target = [Label];
 
     fn deref(&self) -> &[Label] {
-        &self.0
+        &self.0.value
     }
 }
 
@@ -78,9 +106,8 @@ impl From<Vec<Label>> for Labels {
     fn from(mut labels: Vec<Label>) -> Self {
         labels.sort();
         labels.dedup();
-        let mut digest = DefaultHasher::new();
-        labels.hash(&mut digest);
-        Self(labels.into(), digest.finish())
+        let digest = labels.iter().fold(0, |sum: u128, label| sum.wrapping_add(label.0.digest));
+        Self(Digested { value: labels.into(), digest })
     }
 }
 

@@ -233,16 +233,17 @@ impl Pools {
     /// The pool with the fewest labels that the job did not ask for. Of those, one that is no other's
     /// fallback, and then the first by name.
     pub fn fit(&self, asked: &Labels) -> Result<Fit, NoFit> {
-        let tried = self.iter().map(|pool| (pool, pool.fit(asked)));
-        let best = tried.min_by_key(|(pool, outcome)| match outcome {
-            Ok(fit) => (0, fit.labels.len(), self.depth(pool)),
-            Err(misfits) => (misfits.len(), 0, 0),
-        });
-        let (pool, outcome) = best.expect("there is at least one pool");
-        outcome.map_err(|mut misfits| {
-            let not_offered = misfits.iter().filter(|misfit| matches!(misfit, Misfit::NotOffered(_)));
-            let is_foreign = not_offered.count() == asked.len();
-            NoFit { nearest: pool.name.clone(), misfit: misfits.swap_remove(0), is_foreign }
-        })
+        let offering = self.iter().filter(|pool| asked.iter().all(|label| pool.refuse(label).is_none()));
+        let fits = offering.filter_map(|pool| Some((pool, pool.fit(asked).ok()?)));
+        let best = fits.min_by_key(|(pool, fit)| (fit.labels.len(), self.depth(pool)));
+        best.map(|(_, fit)| fit).ok_or_else(|| self.nearest_miss(asked))
+    }
+
+    fn nearest_miss(&self, asked: &Labels) -> NoFit {
+        let misses = self.iter().filter_map(|pool| Some((pool, pool.fit(asked).err()?)));
+        let (pool, mut misfits) = misses.min_by_key(|(_, misfits)| misfits.len()).expect("there is a pool");
+        let not_offered = misfits.iter().filter(|misfit| matches!(misfit, Misfit::NotOffered(_)));
+        let is_foreign = not_offered.count() == asked.len();
+        NoFit { nearest: pool.name.clone(), misfit: misfits.swap_remove(0), is_foreign }
     }
 }

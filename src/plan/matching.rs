@@ -94,7 +94,7 @@ impl Graph {
 
     /// Finds `start` one more runner, if need be by moving other jobs to other runners.
     fn augment(&mut self, start: usize) -> bool {
-        if self.hopeless[start] {
+        if self.hopeless[start] || self.edges[start].is_empty() {
             return false;
         }
         // For each kind of job reached: who wants one of its runners, and of which kind.
