@@ -1,7 +1,13 @@
 //! One run of the real daemon, from its start to its end.
 
-use std::{path::Path, pin::pin, sync::Arc};
+use std::{
+    path::Path,
+    pin::pin,
+    sync::{Arc, OnceLock},
+};
 
+use axum::{Router, body::Body};
+use bytes::Bytes;
 use futures::FutureExt;
 use gha_dispatcher::{
     backend::Backend,
@@ -10,12 +16,19 @@ use gha_dispatcher::{
     github::{self, Transport},
     model::BackendKind,
     secrets::Secrets,
+    sim::App,
 };
 use tokio::time::{Duration, sleep};
 use tokio_util::sync::CancellationToken;
+use tower::ServiceExt;
 use tracing::Instrument;
 
-use super::{backend::MemoryBackend, link::Link, referee::POOL_SECRET, world::World};
+use super::{
+    backend::MemoryBackend,
+    link::Link,
+    referee::{POOL_SECRET, WEBHOOK_SECRET},
+    world::World,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Deployment {
@@ -26,11 +39,16 @@ pub enum Deployment {
 pub struct Copy {
     pub link: Arc<Link>,
     sigterm: CancellationToken,
+    webhook: OnceLock<Router>,
 }
 
 impl Copy {
     pub fn start(world: &Arc<World>, deployment: Deployment) -> Arc<Self> {
-        let copy = Arc::new(Self { link: Link::new(world, deployment), sigterm: CancellationToken::new() });
+        let copy = Arc::new(Self {
+            link: Link::new(world, deployment),
+            sigterm: CancellationToken::new(),
+            webhook: OnceLock::new(),
+        });
         let span = tracing::info_span!("copy", of = ?deployment, number = world.referee.count_copy());
         tokio::spawn(copy.clone().live().instrument(span));
         copy
@@ -45,6 +63,15 @@ impl Copy {
         tracing::info!("WORLD: SIGTERM");
         self.sigterm.cancel();
         self.link.dead.cancelled().await;
+    }
+
+    /// A delivery to a copy that is not up is lost.
+    pub async fn receive(self: Arc<Self>, delivery: http::Request<Bytes>) {
+        self.link.pass(false).await;
+        if let Some(webhook) = self.webhook.get() {
+            let status = webhook.clone().oneshot(delivery.map(Body::from)).await.unwrap().status();
+            self.link.world.referee.require(status.is_success(), || format!("a delivery gets {status}"));
+        }
     }
 
     async fn live(self: Arc<Self>) {
@@ -74,6 +101,9 @@ impl Copy {
             }
             sleep(Duration::from_secs(1)).await;
         };
+        if let Some(webhook) = github.webhook() {
+            self.webhook.get_or_init(|| webhook);
+        }
         let backend: Arc<dyn Backend> = Arc::new(MemoryBackend::new(self.link.clone(), config.owner.clone()));
         let services = Services { github, backends: [(BackendKind::Process, backend)].into(), secrets };
         let referee = world.referee.clone();
@@ -89,6 +119,11 @@ pub fn config(world: &World, deployment: Deployment) -> Config {
         Deployment::Ours => world.scenario.our_config(),
         Deployment::Theirs => world.scenario.their_config(),
     };
-    let environment = [("GITHUB_TOKEN", world.github.token()), ("NPM_TOKEN", POOL_SECRET.into())];
+    let environment = [
+        ("GITHUB_TOKEN", world.github.token()),
+        ("NPM_TOKEN", POOL_SECRET.into()),
+        ("WEBHOOK_SECRET", WEBHOOK_SECRET.into()),
+        ("APP_KEY", if world.scenario.is_app { App::private_key() } else { String::new() }),
+    ];
     Config::parse(&text, Path::new("/simulated.toml"), environment.into_iter().collect()).unwrap()
 }

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{
     copy::{Deployment, config},
     fault::Fault,
-    scenario::{START_TIMEOUT, Scenario},
+    scenario::{START_TIMEOUT, Scenario, Sharing},
     world::{REPOSITORY, Simulation, World},
 };
 
@@ -137,6 +137,20 @@ fn a_failing_shape_is_probed_ever_more_slowly_until_one_success() {
             world.within(seconds(4), "the rest follow at once", |github| github.counts().running == 6).await;
         });
     }
+}
+
+#[test]
+fn a_warm_probe_that_stays_online_ends_the_back_off() {
+    let sharing = Sharing { warm: 1, ..Sharing::default() };
+    Simulation::test(Scenario { sharing, ..Scenario::quiet() }, async |world| {
+        world.set_conduct("ci", Conduct::Exits(0));
+        world.start_daemon();
+        sleep(seconds(20)).await;
+        world.set_conduct("ci", Conduct::Works);
+        sleep(seconds(60)).await;
+        world.queue(Job::new("too special for it", ["ci", "run=1"]));
+        world.within(seconds(4), "the job runs", |github| github.counts().succeeded == 1).await;
+    });
 }
 
 #[test]

@@ -2,13 +2,16 @@
 
 use std::{sync::Arc, time::Duration};
 
-use gha_dispatcher::sim::{Conduct, Resource};
+use gha_dispatcher::sim::{Conduct, Resource, TokenKind, WebhookFaults};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{
     copy::{Copy, Deployment},
+    scenario::Source,
     world::World,
 };
+
+const DELIVERY_DELAY: Duration = Duration::from_secs(10);
 
 macro_rules! faults {
     ($($(#[$doc:meta])* $name:ident => $recovery:literal,)*) => {
@@ -55,11 +58,26 @@ faults! {
     SpentQuota => 100,
     /// Every request gets a 401.
     RefusedToken => 100,
-    /// Every request gets a 404, as when the token loses its repository.
+    /// Every request to the REST API gets a 404, as when the token loses its repository.
     LostAccess => 100,
+    /// Tokens end before the time that they state.
+    ExpiredTokens => 100,
     DroppedRegistrations => 100,
     /// GitHub hands no job to any runner.
     HeldAssignments => 100,
+
+    /// Half of the webhook's deliveries are lost.
+    LostDeliveries => 100,
+    /// Deliveries come late, twice and out of order.
+    UnrulyDeliveries => 100,
+
+    EvictedSessions => 100,
+    DeletedScaleSet => 100,
+    /// A set's totals show no job.
+    WrongTotals => 100,
+    /// A job is reported complete as soon as it starts.
+    EarlyCompletions => 100,
+    LostCompletions => 100,
 
     BackendAway => 100,
     BackendErrors => 100,
@@ -88,6 +106,20 @@ faults! {
     CutOffNode => 100,
 }
 
+impl Fault {
+    pub fn can_strike(self, source: Source) -> bool {
+        use Fault::*;
+        match self {
+            LostDeliveries | UnrulyDeliveries => source == Source::Webhook,
+            EvictedSessions | DeletedScaleSet | WrongTotals | EarlyCompletions | LostCompletions => {
+                source == Source::ScaleSet
+            }
+            GitHubOldReplies | GitHubStaleListings => source != Source::ScaleSet,
+            _ => true,
+        }
+    }
+}
+
 /// A fault, and when it holds.
 #[derive(Clone, Copy, Debug)]
 pub struct Strike {
@@ -108,7 +140,7 @@ impl Strike {
             Fault::Crash => {
                 let copy = world.first_copy();
                 copy.link.light_fuse(world.random(|random| random.u32(..12)));
-                let _ = timeout(lasts, copy.link.has_blown()).await;
+                let _ = timeout(lasts, copy.link.dead.cancelled()).await;
                 copy.kill();
                 sleep(world.up_to(Duration::from_secs(3))).await;
                 world.replace(&copy);
@@ -132,12 +164,24 @@ impl Strike {
             Fault::RunnerDies => world.cluster.kill_one(&world),
             Fault::WorkloadPurged => world.cluster.purge_one(&world),
             Fault::DroppedRegistrations => world.github.drop_idle_runners(),
+            Fault::ExpiredTokens => {
+                use TokenKind::*;
+                [Installation, Registration, Admin, Queue]
+                    .into_iter()
+                    .for_each(|kind| world.github.expire_tokens(kind));
+            }
+            Fault::EvictedSessions => world.github.evict_sessions(),
+            Fault::DeletedScaleSet => {
+                let set = world.random(|random| random.choice(world.github.scale_sets()));
+                set.into_iter().for_each(|set| world.github.delete_scale_set(set.id));
+            }
             _ => {
                 match fault {
                     Fault::Throttle => world.github.throttle(lasts),
                     Fault::SpentQuota => world.github.spend_quota(Resource::Core, 3, lasts),
                     Fault::BackendAway => world.cluster.break_watches(),
                     Fault::BackendStaleListings => world.cluster.freeze_listings(&world, end).await,
+                    Fault::UnrulyDeliveries => world.disturb(lasts + 2 * DELIVERY_DELAY),
                     _ => {}
                 }
                 sleep_until(end).await;
@@ -156,6 +200,17 @@ fn tune_github(world: &World) {
         faults.hold_assignment = world.suffers(Fault::HeldAssignments);
         faults.stale_listings = lag(Fault::GitHubStaleListings, 15);
         faults.stale_busy = lag(Fault::StaleBusyFlags, 600);
+        let chance = |fault| if world.suffers(fault) { 0.5 } else { 0.0 };
+        faults.webhooks = WebhookFaults {
+            loss: chance(Fault::LostDeliveries),
+            repetition: chance(Fault::UnrulyDeliveries),
+            repeat_after: DELIVERY_DELAY,
+            jitter: lag(Fault::UnrulyDeliveries, DELIVERY_DELAY.as_secs()),
+            ..WebhookFaults::default()
+        };
+        faults.scale_sets.zero_assigned = world.suffers(Fault::WrongTotals);
+        faults.scale_sets.early_completions = world.suffers(Fault::EarlyCompletions);
+        faults.scale_sets.completion_delay = lag(Fault::LostCompletions, u64::MAX);
     });
     let conducts = [
         (Fault::NeverConnects, Conduct::NeverConnects),

@@ -59,10 +59,6 @@ impl Link {
         *self.fuse.lock().unwrap() = Some(passes);
     }
 
-    pub async fn has_blown(&self) {
-        self.dead.cancelled().await;
-    }
-
     pub fn suspend_until(&self, end: Instant) {
         self.suspended_until.send_modify(|until| *until = end.max(*until));
     }
@@ -110,7 +106,7 @@ impl Link {
         if world.suffers(Fault::RefusedToken) {
             return (StatusCode::UNAUTHORIZED, r#"{"message":"Bad credentials"}"#).into_response();
         }
-        if world.suffers(Fault::LostAccess) {
+        if world.suffers(Fault::LostAccess) && request.uri().path().starts_with("/api/v3") {
             return (StatusCode::NOT_FOUND, r#"{"message":"Not Found"}"#).into_response();
         }
         if world.strikes(Fault::GitHubErrors) {

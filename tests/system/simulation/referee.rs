@@ -29,13 +29,15 @@ use super::{
 };
 
 pub const POOL_SECRET: &str = "npm_for_runners_alone";
+pub const WEBHOOK_SECRET: &str = "for_github_and_us_alone";
 /// Only the end of a long log is kept.
 const LOG_BYTES: usize = 256 << 10;
 
 pub struct Referee {
     github: GitHub,
     started: Instant,
-    token: String,
+    /// Ours, or how they begin: an installation's token, and any JWT.
+    credentials: [String; 5],
     /// How every JIT config begins.
     jit_config: String,
     /// Unless a fault hides a launch from the daemon.
@@ -59,7 +61,8 @@ impl Referee {
         Self {
             github: github.clone(),
             started: Instant::now(),
-            token: github.token(),
+            credentials: [&github.token(), WEBHOOK_SECRET, "PRIVATE KEY-----", "ghs_", "eyJhbGciOi"]
+                .map(String::from),
             jit_config: sample[..24].into(),
             caps: scenario.faults().all(|fault| !blinds.contains(&fault)).then_some(scenario.max),
             notes: Mutex::default(),
@@ -104,13 +107,15 @@ impl Referee {
     pub fn see_order(&self, document: &Document, metadata: &Metadata, secrets: &[Delivery]) {
         self.see_public_text("a jobspec", &document.to_string());
         metadata.to_map().values().for_each(|value| self.see_public_text("metadata", value));
-        let has_token = secrets.iter().any(|secret| secret.value.expose_secret().contains(&self.token));
-        self.require(!has_token, || "promise 4: a runner gets our token".into());
+        let is_delivered =
+            |ours: &&String| secrets.iter().any(|secret| secret.value.expose_secret().contains(*ours));
+        let leak = self.credentials.iter().find(is_delivered);
+        self.require(leak.is_none(), || format!("promise 4: a runner gets our credential {leak:?}"));
     }
 
     fn see_public_text(&self, place: &str, text: &str) {
-        let leak =
-            [&self.token, &self.jit_config, POOL_SECRET].into_iter().find(|secret| text.contains(secret));
+        let mut secrets = self.credentials.iter().map(String::as_str).chain([&self.jit_config, POOL_SECRET]);
+        let leak = secrets.find(|secret| text.contains(secret));
         self.require(leak.is_none(), || format!("promise 4: the secret {leak:?} is in {place}"));
     }
 
@@ -119,6 +124,8 @@ impl Referee {
         let ours = state.workloads.values().filter(|it| it.deployment == Deployment::Ours && it.is_live());
         let pools: Vec<&str> =
             ours.flat_map(|it| &it.job).map(|job| &*job.metadata.profile.shape.pool).collect();
+        let limit = world.scenario.sharing.limit.filter(|_| self.caps.is_some()).unwrap_or(usize::MAX);
+        self.require(pools.len() <= limit, || format!("{} runners pass the limit of {limit}", pools.len()));
         for (pool, max) in POOLS.iter().zip(self.caps.into_iter().flatten()) {
             let count = pools.iter().filter(|name| *name == pool).count();
             self.require(count <= max, || {

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use gha_dispatcher::sim::{self, Behaviour, Job, Log, Pairing, Quirks, Workflow};
+use gha_dispatcher::sim::{
+    self, App, Behaviour, Job, Log, Pairing, Quirks, ScaleSetQuirks, WebhookQuirks, Workflow,
+};
 
 use super::fault::{Fault, Strike};
 
@@ -16,16 +18,44 @@ pub const START_TIMEOUT: Duration = Duration::from_secs(20);
 pub struct Scenario {
     pub seed: u64,
     pub github: sim::Settings,
+    pub source: Source,
     pub poll_interval: Duration,
+    pub sharing: Sharing,
+    /// Whether the daemon signs in as an App, and not with a personal token.
+    pub is_app: bool,
     pub idle_timeout: Duration,
     /// For each of [`POOLS`].
     pub max: [usize; 2],
-    /// In place of the usual pools, and with any `[limits]`.
-    pub pools: Option<String>,
     /// Whether another deployment serves the same repository from the same backend.
     pub has_neighbour: bool,
+    /// In place of the usual pools, and with any `[limits]`.
+    pub pools: Option<String>,
     pub runs: Vec<Run>,
     pub strikes: Vec<Strike>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sharing {
+    /// In the small pool.
+    pub warm: usize,
+    /// On the runners of both pools together.
+    pub limit: Option<usize>,
+    /// Of the big pool.
+    pub priority: i32,
+    /// From the small pool to the big one.
+    pub has_fallback: bool,
+}
+
+/// How the daemon learns of jobs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Source {
+    Poll,
+    Webhook,
+    ScaleSet,
+}
+
+impl Source {
+    pub const ALL: [Self; 3] = [Self::Poll, Self::Webhook, Self::ScaleSet];
 }
 
 #[derive(Clone, Debug)]
@@ -49,11 +79,14 @@ impl Scenario {
         Self {
             seed: 0,
             github: sim::Settings { latency: Duration::from_millis(100), ..Default::default() },
+            source: Source::Poll,
             poll_interval: Duration::from_secs(2),
+            sharing: Sharing::default(),
+            is_app: false,
             idle_timeout: Duration::from_secs(30),
             max: [50, 50],
-            pools: None,
             has_neighbour: false,
+            pools: None,
             runs: Vec::new(),
             strikes: Vec::new(),
         }
@@ -61,8 +94,9 @@ impl Scenario {
 
     pub fn new(seed: u64) -> Self {
         let random = &mut Rng::with_seed(seed);
+        let source = pick(random, [Source::Poll, Source::Webhook]);
         let has_neighbour = random.u8(..10) == 0;
-        let mut runs: Vec<Run> = (0..random.u8(1..=3)).map(|_| run(random)).collect();
+        let mut runs: Vec<Run> = (0..random.u8(1..=3)).map(|_| run(source, random)).collect();
         if has_neighbour {
             let workflow = Job::new("theirs", ["theirs"]).takes(up_to(random, 20)).matrix(2).into();
             runs.push(Run { at: up_to(random, 10), workflow, sequel: None });
@@ -72,13 +106,16 @@ impl Scenario {
         Self {
             seed,
             github: github(random),
-            poll_interval: Duration::from_secs(2),
+            source,
+            poll_interval: Duration::from_secs(if source == Source::Webhook { 15 } else { 2 }),
+            sharing: if random.u8(..3) == 0 { sharing(source, random) } else { Sharing::default() },
+            is_app: random.u8(..6) == 0,
             idle_timeout: Duration::from_secs(pick(random, [1, 5, 5, 30])),
             max: [pick(random, [1, 2, 50]), pick(random, [1, 3])],
-            pools: None,
             has_neighbour,
+            pools: None,
+            strikes: (0..faults).map(|_| strike(source, &runs, random)).collect(),
             runs,
-            strikes: (0..faults).map(|_| strike(random)).collect(),
         }
     }
 
@@ -87,30 +124,53 @@ impl Scenario {
     }
 
     pub fn our_config(&self) -> String {
-        let Self { poll_interval, idle_timeout, max: [small, big], .. } = self;
+        let polling = format!("poll_interval = '{:?}'", self.poll_interval);
+        let watch = match self.source {
+            Source::Poll => polling,
+            Source::Webhook => {
+                polling + "\nwebhook = { listen = '127.0.0.1:0', secret.env = 'WEBHOOK_SECRET' }"
+            }
+            Source::ScaleSet => "watch = 'scale-set'".into(),
+        };
+        let app = format!("app = {{ id = {}, private_key.env = 'APP_KEY' }}", App::ID);
+        format!(
+            "name = 'ours'
+            process.user = 1001
+            [github]
+            url = 'http://github.invalid/acme/app'
+            {watch}
+            {}
+            {}",
+            if self.is_app { &app } else { "" },
+            self.pools.clone().unwrap_or_else(|| self.usual_pools())
+        )
+    }
+
+    fn usual_pools(&self) -> String {
+        let Self { idle_timeout, max: [small, big], .. } = self;
+        let Sharing { warm, limit, priority, has_fallback } = self.sharing;
+        let own_label = if self.source == Source::ScaleSet { "small" } else { "run=*" };
+        let limits = limit.map_or(String::new(), |limit| format!("[limits]\nrunners = {limit}"));
+        let fallback = if has_fallback { "fallback = 'big'\nfallback_after = '3s'" } else { "" };
         let common = format!(
             "command = ['run.sh']
             start_timeout = '{START_TIMEOUT:?}'
             idle_timeout = '{idle_timeout:?}'"
         );
-        let usual = format!(
-            "[pools.small]
-            labels = ['ci', 'run=*']
+        format!(
+            "{limits}
+            [pools.small]
+            labels = ['ci', '{own_label}']
             max = {small}
+            warm = {warm}
+            {fallback}
             {common}
-
             [pools.big]
             labels = ['ci', 'big']
             max = {big}
+            priority = {priority}
             env.NPM_TOKEN.env = 'NPM_TOKEN'
             {common}"
-        );
-        format!(
-            "name = 'ours'
-            process.user = 1001
-            github = {{ url = 'http://github.invalid/acme/app', poll_interval = '{poll_interval:?}' }}
-            {}",
-            self.pools.as_ref().unwrap_or(&usual)
         )
     }
 
@@ -126,7 +186,7 @@ impl Scenario {
 /// The index into [`POOLS`] of the pool that we launch from for these labels.
 pub fn pool_for(labels: &[String]) -> Option<usize> {
     let has = |label: &str| labels.iter().any(|own| own.eq_ignore_ascii_case(label));
-    (has(OUR_LABEL) && !has("unoffered")).then(|| has("big").into())
+    ((has(OUR_LABEL) || has("small")) && !has("unoffered")).then(|| has("big").into())
 }
 
 fn github(random: &mut Rng) -> sim::Settings {
@@ -147,16 +207,37 @@ fn github(random: &mut Rng) -> sim::Settings {
             deletion_lag: Duration::from_secs(pick(random, [0, 30])),
             ..Quirks::default()
         },
+        webhooks: WebhookQuirks {
+            queued_on_release: random.bool(),
+            queued_twice: random.bool(),
+            queued_names_a_runner: random.bool(),
+            in_progress_looks_queued: random.bool(),
+            ..WebhookQuirks::default()
+        },
+        scale_sets: ScaleSetQuirks {
+            historic_statistics: random.bool(),
+            assigns_before_first_poll: random.bool(),
+            ..if random.bool() { ScaleSetQuirks::enterprise_server() } else { ScaleSetQuirks::default() }
+        },
         ..Default::default()
     }
 }
 
-fn run(random: &mut Rng) -> Run {
+fn sharing(source: Source, random: &mut Rng) -> Sharing {
+    Sharing {
+        warm: random.usize(..=1),
+        limit: pick(random, [None, Some(1), Some(3)]),
+        priority: random.i32(-1..=1),
+        has_fallback: random.bool() && source != Source::ScaleSet,
+    }
+}
+
+fn run(source: Source, random: &mut Rng) -> Run {
     let (at, later) = (up_to(random, 12), up_to(random, 10));
-    let first = job("build", random).matrix(pick(random, [1, 1, 2, 3]));
+    let first = job("build", source, random).matrix(pick(random, [1, 1, 2, 3]));
     let (second, sequel) = match random.u8(..12) {
-        0..3 => (Some(job("test", random).needs("build")), None),
-        3 => (Some(job("deploy", random).gated()), Some(Sequel::Approve)),
+        0..3 => (Some(job("test", source, random).needs("build")), None),
+        3 => (Some(job("deploy", source, random).gated()), Some(Sequel::Approve)),
         4 => (Some(Job::new("odd", [OUR_LABEL, "unoffered"])), Some(Sequel::Cancel)),
         5 => (Some(Job::hosted("lint").takes(up_to(random, 5))), None),
         6 => (None, Some(Sequel::Cancel)),
@@ -166,20 +247,31 @@ fn run(random: &mut Rng) -> Run {
     Run { at, workflow: Workflow::new("CI").job(first).jobs(second), sequel: sequel.map(|it| (later, it)) }
 }
 
-fn job(name: &str, random: &mut Rng) -> Job {
-    let labels: &[&str] = pick(random, [&["ci"], &["CI"], &["ci", "big"], &["ci", "run={run_id}"]]);
+fn job(name: &str, source: Source, random: &mut Rng) -> Job {
+    let labels: &[&str] = match source {
+        // GitHub would give a job that fits both sets to either.
+        Source::ScaleSet => pick(random, [&["small"], &["CI", "small"], &["ci", "big"]]),
+        _ => pick(random, [&["ci"], &["CI"], &["ci", "big"], &["ci", "run={run_id}"]]),
+    };
     // Some jobs fit between two polls, and some outlast the timeouts.
     let longest = pick(random, [0, 1, 1, 5, 5, 10, 10, 45]);
     Job::new(name, labels).takes(up_to(random, longest))
 }
 
-fn strike(random: &mut Rng) -> Strike {
+fn strike(source: Source, runs: &[Run], random: &mut Rng) -> Strike {
     let fault = match random.u8(..8) {
         0 => Fault::Crash,
-        _ => Fault::ALL[random.usize(..Fault::ALL.len())],
+        _ => random
+            .choice(Vec::from_iter(Fault::ALL.iter().filter(|fault| fault.can_strike(source))))
+            .copied()
+            .unwrap(),
     };
     let longest = pick(random, [3, 10, 10, 20, 20, 90]);
-    Strike { fault, at: up_to(random, 16), lasts: up_to(random, longest) }
+    // Around the start of a run, when there is most to get wrong.
+    let spread = pick(random, [2, 6, 6, 15]);
+    let at =
+        (runs[random.usize(..runs.len())].at + up_to(random, spread)).saturating_sub(Duration::from_secs(1));
+    Strike { fault, at, lasts: up_to(random, longest) }
 }
 
 fn pick<T: Copy, const N: usize>(random: &mut Rng, choices: [T; N]) -> T {

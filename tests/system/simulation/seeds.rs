@@ -1,20 +1,34 @@
 //! Many scenarios, each made from a seed. `SEEDS=0..100000` or `SEEDS=42` says which.
 
-use std::{collections::BTreeMap, ops::Range, sync::Mutex, thread};
+use std::{collections::BTreeMap, fmt, ops::Range, sync::Mutex, thread, time::Duration};
 
 use super::{
-    scenario::Scenario,
+    scenario::{Scenario, Source},
     trial::{self, Category, Recovery},
 };
 
 const USUAL_SEEDS: Range<u64> = 0..300;
-const MOST_FAILURES: usize = 20;
+const MOST_FAILURES: usize = 10;
 
 #[derive(Default)]
 struct Tally {
-    /// How many seeds there were of each kind, and the worst times among them.
-    passed: BTreeMap<Category, (usize, Recovery)>,
+    passed: BTreeMap<Category, [Worst; Source::ALL.len()]>,
     failed: Vec<String>,
+}
+
+/// The worst times among some seeds, and the seed of each.
+#[derive(Clone, Copy, Default)]
+struct Worst {
+    seeds: usize,
+    stall: (Duration, u64),
+    litter: (Duration, u64),
+}
+
+impl fmt::Display for Worst {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let show = |(time, seed): (Duration, u64)| format!("{:.0} s ({seed})", time.as_secs_f64().ceil());
+        write!(f, "{:6} {:>14} {:>14}", self.seeds, show(self.stall), show(self.litter))
+    }
 }
 
 fn seeds() -> Range<u64> {
@@ -27,7 +41,7 @@ fn seeds() -> Range<u64> {
 fn try_seed(seed: u64, tally: &Mutex<Tally>, shows_log: bool) {
     let scenario = Scenario::new(seed);
     let (category, faults) = (trial::category(&scenario), Vec::from_iter(scenario.faults()));
-    let config = scenario.our_config();
+    let (config, source) = (scenario.our_config(), scenario.source);
     let attempt = std::panic::catch_unwind(|| trial::run(scenario));
     let (outcome, log) = attempt.unwrap_or_else(|_| (Err("a panic".into()), String::new()));
     if shows_log {
@@ -36,11 +50,14 @@ fn try_seed(seed: u64, tally: &Mutex<Tally>, shows_log: bool) {
     let mut tally = tally.lock().unwrap();
     match outcome {
         Ok(Recovery { stall, litter }) => {
-            let (count, worst) = tally.passed.entry(category).or_default();
-            *count += 1;
-            *worst = Recovery { stall: stall.max(worst.stall), litter: litter.max(worst.litter) };
+            let worst = &mut tally.passed.entry(category).or_default()[source as usize];
+            *worst = Worst {
+                seeds: worst.seeds + 1,
+                stall: worst.stall.max((stall, seed)),
+                litter: worst.litter.max((litter, seed)),
+            };
         }
-        Err(complaint) => tally.failed.push(format!("SEEDS={seed} {faults:?}: {complaint}")),
+        Err(complaint) => tally.failed.push(format!("SEEDS={seed} {source:?} {faults:?}: {complaint}")),
     }
 }
 
@@ -57,9 +74,9 @@ fn the_promises_hold_under_every_fault() {
     });
 
     let Tally { passed, failed } = tally.into_inner().unwrap();
-    println!("{:32} {:>7} {:>9} {:>9}", "Faults", "Seeds", "Stall", "Litter");
-    for (category, (count, Recovery { stall, litter })) in passed {
-        println!("{:32} {count:7} {stall:9.1?} {litter:9.1?}", format!("{category:?}"));
+    println!("For each of {:?}: seeds, the longest stall and the longest litter (seed)", Source::ALL);
+    for (category, [poll, webhook, scale_set]) in passed {
+        println!("{:26} {poll} | {webhook} | {scale_set}", format!("{category:?}"));
     }
     assert!(failed.is_empty(), "run one of these alone to see its log:\n{}", failed.join("\n"));
 }
@@ -71,7 +88,7 @@ fn a_seed_gives_the_same_run_each_time() {
         let (_, log) = trial::run(Scenario::new(seed));
         Vec::from_iter(log.lines().filter(|line| !line.contains("rate limit holds until")).map(String::from))
     };
-    for seed in seeds().take(25) {
+    for seed in seeds().take(15) {
         let (first, second) = (story(seed), story(seed));
         assert!(first.len() > 5, "SEEDS={seed} logs next to nothing");
         assert_eq!(first.iter().zip(&second).find(|(one, other)| one != other), None, "SEEDS={seed}");

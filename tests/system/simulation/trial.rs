@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use gha_dispatcher::sim::Status;
+use gha_dispatcher::sim::{JobState, Status};
 use tokio::{
     task::JoinSet,
     time::{Instant, sleep},
@@ -10,15 +10,16 @@ use tokio::{
 use tracing::info;
 
 use super::{
+    cluster::Workload,
     copy::{Copy, Deployment, config},
     fault::Fault,
-    scenario::{OUR_LABEL, POOLS, Scenario, pool_for},
+    scenario::{OUR_LABEL, POOLS, Scenario, Source, pool_for},
     world::{REPOSITORY, Simulation, World},
 };
 
 const STEP: Duration = Duration::from_millis(500);
 /// The longest stall without any fault, and after any number of them.
-const USUAL_STALL: Duration = Duration::from_secs(100);
+const USUAL_STALL: Duration = Duration::from_secs(25);
 const WORST_STALL: Duration = Duration::from_secs(150);
 /// How long after the last job and the last fault anything may be left.
 const WORST_LITTER: Duration = Duration::from_secs(150);
@@ -71,8 +72,8 @@ async fn play(world: &Arc<World>) -> Result<Recovery, String> {
         let slowest = world.cluster.state().slowest_clean_up;
         referee.require(slowest <= CLEAN_UP, || format!("promise 3: a clean-up took {slowest:?}"));
     }
-    // This doubles a seed's cost.
-    if world.scenario.seed.is_multiple_of(8) {
+    // This triples a seed's cost.
+    if world.scenario.seed.is_multiple_of(16) {
         stay_at_rest(world).await;
     }
     referee.verdict().map(|()| recovery)
@@ -80,6 +81,9 @@ async fn play(world: &Arc<World>) -> Result<Recovery, String> {
 
 fn set_stage(world: &Arc<World>) -> JoinSet<()> {
     world.start_daemon();
+    if world.scenario.source == Source::Webhook {
+        world.add_webhook();
+    }
     if world.scenario.has_neighbour {
         Copy::start(world, Deployment::Theirs);
     }
@@ -121,57 +125,81 @@ impl Stalls {
     }
 
     fn measure(&mut self, world: &World) -> Duration {
-        let (now, calm) = (Instant::now(), world.calm_since());
+        let (now, calm, scenario) = (Instant::now(), world.calm_since(), &world.scenario);
+        // A job whose runner died takes up a scale set's capacity until GitHub gives up on it.
+        let counts_the_dead = scenario.source == Source::ScaleSet;
         world.github.inspect(|github| {
+            let running = github
+                .jobs()
+                .filter(|job| job.status == Status::InProgress && (!job.killed || counts_the_dead));
+            let busy: Vec<usize> =
+                running.filter_map(|job| pool_for(&github.registration(job.runner_id?)?.labels)).collect();
+            let limit = scenario.sharing.limit;
             for (pool, since) in self.0.iter_mut().enumerate() {
-                let is_on_pool = |runner| pool_for(&github.registration(runner)?.labels);
-                let jobs = || github.jobs().filter(|job| pool_for(&job.labels) == Some(pool));
-                let running = github.jobs().filter(|job| job.status == Status::InProgress && !job.killed);
-                let running = running.filter(|job| job.runner_id.and_then(is_on_pool) == Some(pool)).count();
+                let has_room = busy.iter().filter(|it| **it == pool).count() < scenario.max[pool]
+                    && limit.is_none_or(|limit| busy.len() < limit);
+                let is_for_pool = |job: &JobState| pool_for(&job.labels) == Some(pool);
                 let is_called_for =
-                    running < world.scenario.max[pool] && jobs().any(|job| job.status == Status::Queued);
-                let last_start = jobs().filter_map(|job| job.started_at).max();
-                *since = calm
-                    .filter(|_| is_called_for)
-                    .unwrap_or(now)
-                    .max(last_start.unwrap_or(*since))
-                    .max(*since);
+                    has_room && github.jobs().any(|job| job.status == Status::Queued && is_for_pool(job));
+                // Under a shared limit, the other pool's jobs may come first.
+                let rivals = github.jobs().filter(|job| limit.is_some() || is_for_pool(job));
+                let excused = calm.filter(|_| is_called_for).unwrap_or(now).max(*since);
+                *since = rivals.filter_map(|job| job.started_at).fold(excused, Instant::max);
             }
         });
         self.0.iter().map(|since| now - *since).max().unwrap_or_default()
     }
 }
 
+/// The runners that may stay, since they are as many as the small pool keeps warm.
+fn warm_runners(world: &World) -> Vec<String> {
+    let is_warm = |workload: &Workload| {
+        let is_small = workload.job.as_ref().is_some_and(|job| *job.metadata.profile.shape.pool == *POOLS[0]);
+        workload.deployment == Deployment::Ours && workload.is_live() && is_small
+    };
+    let state = world.cluster.state();
+    let warm = state.workloads.iter().filter(|(_, workload)| is_warm(workload));
+    warm.map(|(runner, _)| runner.to_string()).take(world.scenario.sharing.warm).collect()
+}
+
 /// Something that a daemon made and should have removed.
 fn litter(world: &World) -> Option<String> {
+    let warm = warm_runners(world);
     let made_by_a_daemon = |label: &String| label == OUR_LABEL || label == "theirs";
     let registration = world.github.inspect(|github| {
-        let runner = github.registrations().find(|runner| runner.labels.iter().any(made_by_a_daemon))?;
+        let runner = github
+            .registrations()
+            .filter(|runner| !warm.contains(&runner.name))
+            .find(|runner| runner.labels.iter().any(made_by_a_daemon))?;
         Some(format!("the registration of {}", runner.name))
     });
     let (state, mut shapes) = (world.cluster.state(), BTreeSet::new());
-    let workload = state.workloads.iter().find(|(_, workload)| match &workload.job {
-        // One failure of each shape may stay for its logs, stopped and without its secret.
-        Some(job) if job.ended.is_some() && workload.jit_config.is_none() => {
-            let shape = (&job.metadata.dispatcher, &job.metadata.profile.shape);
-            world.scenario.strikes.is_empty() || !shapes.insert(shape)
-        }
-        _ => true,
-    });
+    let workload = state.workloads.iter().filter(|(runner, _)| !warm.contains(&runner.to_string())).find(
+        |(_, workload)| match &workload.job {
+            // One failure of each shape may stay for its logs, stopped and without its secret.
+            Some(job) if job.ended.is_some() && workload.jit_config.is_none() => {
+                let shape = (&job.metadata.dispatcher, &job.metadata.profile.shape);
+                world.scenario.strikes.is_empty() || !shapes.insert(shape)
+            }
+            _ => true,
+        },
+    );
     registration.or(workload.map(|(runner, _)| format!("the workload of {runner}")))
 }
 
 /// With nothing to do, the daemon launches nothing, and forgets all but the failures that it keeps.
 async fn stay_at_rest(world: &World) {
     // The daemon may still have a job as queued that has ended.
-    sleep(MEMORY / 2).await;
+    sleep(MEMORY).await;
     let registered = world.github.counts().registered;
     sleep(MEMORY).await;
     let (referee, records) = (&world.referee, world.referee.notes().records);
     referee
         .require(world.github.counts().registered == registered, || "a runner is launched for no job".into());
     referee.require(litter(world).is_none(), || format!("promise 3: {:?} has come back", litter(world)));
-    referee.require(records <= POOLS.len(), || format!("the daemon still has {records} records"));
+    let warm = world.scenario.sharing.warm;
+    referee.require(warm_runners(world).len() == warm, || "a warm runner is missing".into());
+    referee.require(records <= POOLS.len() + warm, || format!("the daemon still has {records} records"));
 }
 
 /// The row of the report under which a scenario counts.

@@ -6,7 +6,7 @@ use std::{
 };
 
 use fastrand::Rng;
-use gha_dispatcher::sim::GitHub;
+use gha_dispatcher::sim::{GitHub, Webhook};
 use tokio::{
     runtime::{Builder, Runtime},
     time::{Instant, sleep},
@@ -17,7 +17,7 @@ use super::{
     cluster::Cluster,
     copy::{Copy, Deployment},
     fault::Fault,
-    referee::Referee,
+    referee::{Referee, WEBHOOK_SECRET},
     scenario::{Run, Scenario, Sequel},
 };
 
@@ -88,6 +88,17 @@ impl World {
         *self.first_copy.lock().unwrap() = Some(Copy::start(self, Deployment::Ours));
     }
 
+    /// Sends GitHub's deliveries to whichever copy is first at the time.
+    pub fn add_webhook(self: &Arc<Self>) {
+        let webhook = Webhook::new("http://dispatcher.invalid/webhook", WEBHOOK_SECRET);
+        let (world, mut deliveries) = (self.clone(), self.github.webhook_in_memory(REPOSITORY, webhook));
+        tokio::spawn(async move {
+            while let Some(delivery) = deliveries.recv().await {
+                tokio::spawn(world.first_copy().receive(delivery));
+            }
+        });
+    }
+
     pub fn first_copy(&self) -> Arc<Copy> {
         self.first_copy.lock().unwrap().clone().expect("a daemon has been started")
     }
@@ -145,7 +156,7 @@ impl World {
         delay
     }
 
-    fn disturb(&self, lasting: Duration) {
+    pub fn disturb(&self, lasting: Duration) {
         let mut calm = self.calm.lock().unwrap();
         *calm = (Instant::now() + lasting).max(*calm);
     }
