@@ -7,6 +7,8 @@ use tokio::time::Instant;
 const TOLERATED_FAILURES: u32 = 3;
 const FIRST_DELAY: Duration = Duration::from_secs(1);
 const LONGEST_DELAY: Duration = Duration::from_secs(60);
+/// A runner that GitHub refuses connects too, but is gone within moments.
+const PROVEN_AFTER: Duration = Duration::from_secs(10);
 
 /// A shape's failures in a row. One success removes the record.
 #[derive(Clone, Debug, Default)]
@@ -24,6 +26,12 @@ pub struct BackOff {
 }
 
 impl Streak {
+    /// Whether a runner that has had no job is a success all the same. Otherwise a probe that no job
+    /// comes for, such as a warm one, would hold back every other runner of its shape.
+    pub fn is_ended_by(&self, launched: Instant, online: Instant, now: Instant) -> bool {
+        self.backoff.is_some_and(|backoff| launched > backoff.since) && now >= online + PROVEN_AFTER
+    }
+
     pub fn add_failure(&mut self, cause: Arc<str>, launched: Instant, now: Instant) {
         self.failures = self.failures.saturating_add(1);
         self.last_cause = cause;

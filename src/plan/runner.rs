@@ -198,6 +198,13 @@ impl Runner {
         matches!(self.work, Work::Running(..)) || self.registration.is.presence() == Some(Presence::Busy)
     }
 
+    /// Since when it has been online and waiting for a job, if it is.
+    pub(super) fn idle_since(&self) -> Option<Instant> {
+        let is_idle =
+            self.registration.is.presence() == Some(Presence::Idle) && self.phase() == Some(&Phase::Running);
+        is_idle.then_some(self.registration.since)
+    }
+
     /// Whether it may have taken a job that we still have as queued. `read` is how far GitHub's
     /// jobs have been read.
     pub fn is_unconfirmed(&self, read: Option<Instant>) -> bool {

@@ -197,6 +197,14 @@ impl Snapshot {
         let spare: HashSet<&RunnerId> = plan.spare.iter().collect();
         for (id, runner) in &mut self.runners {
             runner.spare = spare.contains(id).then(|| runner.spare.unwrap_or(now));
+            if let (Some(profile), Some(online)) = (&runner.profile, runner.idle_since())
+                && self
+                    .streaks
+                    .get(&profile.shape)
+                    .is_some_and(|streak| streak.is_ended_by(runner.born, online, now))
+            {
+                self.streaks.remove(&profile.shape);
+            }
         }
         for (id, action) in &plan.actions {
             match action {
