@@ -14,7 +14,7 @@ use super::{
 const DELIVERY_DELAY: Duration = Duration::from_secs(10);
 
 macro_rules! faults {
-    ($($(#[$doc:meta])* $name:ident => $recovery:literal,)*) => {
+    ($($(#[$doc:meta])* $name:ident,)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
         pub enum Fault {
             $($(#[$doc])* $name,)*
@@ -22,88 +22,83 @@ macro_rules! faults {
 
         impl Fault {
             pub const ALL: &[Self] = &[$(Self::$name,)*];
-
-            /// The longest that a job may stall once this fault, and no other, is over.
-            pub fn recovery(self) -> Duration {
-                Duration::from_secs(match self { $(Self::$name => $recovery,)* })
-            }
         }
     };
 }
 
 faults! {
     /// The daemon dies just before or after one of its writes, and is started again.
-    Crash => 100,
+    Crash,
     /// The daemon is asked to stop, and is started again.
-    Restart => 100,
+    Restart,
     /// The daemon gets no CPU, and then carries on with what it knew.
-    Suspension => 100,
-    SecondCopy => 100,
+    Suspension,
+    SecondCopy,
     /// The time of day here and at GitHub drift apart by up to a day, and back.
-    ClockJump => 100,
+    ClockJump,
 
-    GitHubAway => 100,
+    GitHubAway,
     /// Half of the requests get a 502.
-    GitHubErrors => 100,
+    GitHubErrors,
     /// Half of the requests take effect, and lose their reply.
-    GitHubLostReplies => 100,
+    GitHubLostReplies,
     /// Requests and replies are slow, overtake each other, and may take effect after we gave up.
-    GitHubDelays => 100,
+    GitHubDelays,
     /// Half of the reads repeat an earlier reply, so that news is taken back.
-    GitHubOldReplies => 100,
-    GitHubStaleListings => 100,
+    GitHubOldReplies,
+    GitHubStaleListings,
     /// Busy runners are listed as idle.
-    StaleBusyFlags => 100,
-    Throttle => 100,
-    SpentQuota => 100,
+    StaleBusyFlags,
+    Throttle,
+    SpentQuota,
     /// Every request gets a 401.
-    RefusedToken => 100,
+    RefusedToken,
     /// Every request to the REST API gets a 404, as when the token loses its repository.
-    LostAccess => 100,
+    LostAccess,
     /// Tokens end before the time that they state.
-    ExpiredTokens => 100,
-    DroppedRegistrations => 100,
+    ExpiredTokens,
+    DroppedRegistrations,
     /// GitHub hands no job to any runner.
-    HeldAssignments => 100,
+    HeldAssignments,
 
     /// Half of the webhook's deliveries are lost.
-    LostDeliveries => 100,
+    LostDeliveries,
     /// Deliveries come late, twice and out of order.
-    UnrulyDeliveries => 100,
+    UnrulyDeliveries,
 
-    EvictedSessions => 100,
-    DeletedScaleSet => 100,
+    EvictedSessions,
+    DeletedScaleSet,
     /// A set's totals show no job.
-    WrongTotals => 100,
+    WrongTotals,
     /// A job is reported complete as soon as it starts.
-    EarlyCompletions => 100,
-    LostCompletions => 100,
+    EarlyCompletions,
+    LostCompletions,
 
-    BackendAway => 100,
-    BackendErrors => 100,
-    BackendLostReplies => 100,
+    BackendAway,
+    BackendErrors,
+    BackendLostReplies,
     /// Calls are slow, and may take effect after we gave up.
-    BackendDelays => 100,
-    BackendLostEvents => 100,
+    BackendDelays,
+    BackendLostEvents,
     /// Events come late, twice and out of order.
-    BackendUnrulyEvents => 100,
+    BackendUnrulyEvents,
     /// Listings show the workloads as they were when the fault began.
-    BackendStaleListings => 100,
-    NoRoom => 100,
+    BackendStaleListings,
+    NoRoom,
 
     /// Workloads are placed, and stay in their image pull.
-    NeverStarts => 100,
-    NeverConnects => 100,
+    NeverStarts,
+    NeverConnects,
     /// With exit code 0.
-    ExitsWithoutJob => 100,
-    HangsAfterJob => 100,
-    RunnerDies => 100,
+    ExitsWithoutJob,
+    HangsAfterJob,
+    RunnerDies,
     /// Someone removes a workload behind our back.
-    WorkloadPurged => 100,
+    WorkloadPurged,
     /// A node dies with its runners, and the backend takes a while to say so.
-    LostNode => 100,
+    LostNode,
     /// The backend loses touch with a node whose runners work on.
-    CutOffNode => 100,
+    CutOffNode,
 }
 
 impl Fault {

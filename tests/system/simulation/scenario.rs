@@ -40,7 +40,8 @@ pub struct Sharing {
     pub warm: usize,
     /// On the runners of both pools together.
     pub limit: Option<usize>,
-    /// Of the big pool.
+    /// Of the big pool, as is its priority.
+    pub reserve: usize,
     pub priority: i32,
     /// From the small pool to the big one.
     pub has_fallback: bool,
@@ -94,14 +95,14 @@ impl Scenario {
 
     pub fn new(seed: u64) -> Self {
         let random = &mut Rng::with_seed(seed);
-        let source = pick(random, [Source::Poll, Source::Webhook]);
+        let source = pick(random, Source::ALL);
         let has_neighbour = random.u8(..10) == 0;
         let mut runs: Vec<Run> = (0..random.u8(1..=3)).map(|_| run(source, random)).collect();
         if has_neighbour {
             let workflow = Job::new("theirs", ["theirs"]).takes(up_to(random, 20)).matrix(2).into();
             runs.push(Run { at: up_to(random, 10), workflow, sequel: None });
         }
-        // A single fault is held to its own recovery time, and none at all to the tightest.
+        // The fewer the faults, the tighter the times to which the seed is held.
         let faults = pick(random, [0, 1, 1, 1, 2, 2, 3, 3, 4, 6]);
         Self {
             seed,
@@ -148,7 +149,7 @@ impl Scenario {
 
     fn usual_pools(&self) -> String {
         let Self { idle_timeout, max: [small, big], .. } = self;
-        let Sharing { warm, limit, priority, has_fallback } = self.sharing;
+        let Sharing { warm, limit, reserve, priority, has_fallback } = self.sharing;
         let own_label = if self.source == Source::ScaleSet { "small" } else { "run=*" };
         let limits = limit.map_or(String::new(), |limit| format!("[limits]\nrunners = {limit}"));
         let fallback = if has_fallback { "fallback = 'big'\nfallback_after = '3s'" } else { "" };
@@ -169,6 +170,7 @@ impl Scenario {
             labels = ['ci', 'big']
             max = {big}
             priority = {priority}
+            reserve = {reserve}
             env.NPM_TOKEN.env = 'NPM_TOKEN'
             {common}"
         )
@@ -224,9 +226,11 @@ fn github(random: &mut Rng) -> sim::Settings {
 }
 
 fn sharing(source: Source, random: &mut Rng) -> Sharing {
+    let (limit, reserve) = pick(random, [(None, 0), (Some(1), 0), (Some(3), 0), (Some(3), 1)]);
     Sharing {
         warm: random.usize(..=1),
-        limit: pick(random, [None, Some(1), Some(3)]),
+        limit,
+        reserve,
         priority: random.i32(-1..=1),
         has_fallback: random.bool() && source != Source::ScaleSet,
     }

@@ -18,9 +18,6 @@ use super::{
 };
 
 const STEP: Duration = Duration::from_millis(500);
-/// The longest stall without any fault, and after any number of them.
-const USUAL_STALL: Duration = Duration::from_secs(25);
-const WORST_STALL: Duration = Duration::from_secs(150);
 /// How long after the last job and the last fault anything may be left.
 const WORST_LITTER: Duration = Duration::from_secs(150);
 /// Without any fault, how long an ended runner's workload may be.
@@ -109,11 +106,14 @@ fn set_stage(world: &Arc<World>) -> JoinSet<()> {
 }
 
 fn longest_stall(scenario: &Scenario) -> Duration {
-    match &scenario.strikes[..] {
-        [] => USUAL_STALL,
-        [strike] => strike.fault.recovery(),
-        _ => WORST_STALL,
-    }
+    Duration::from_secs(match (scenario.strikes.len(), scenario.source) {
+        // GitHub sends no delivery for some approvals, which leaves them to the sweep.
+        (0, Source::Webhook) => 40,
+        (0, _) => 15,
+        // The longest back-off or the time between two listings of the backend, and a start deadline.
+        (1, _) => 100,
+        _ => 150,
+    })
 }
 
 /// For each pool, when it last had no call to start a job, or did start one.
@@ -134,10 +134,13 @@ impl Stalls {
                 .filter(|job| job.status == Status::InProgress && (!job.killed || counts_the_dead));
             let busy: Vec<usize> =
                 running.filter_map(|job| pool_for(&github.registration(job.runner_id?)?.labels)).collect();
-            let limit = scenario.sharing.limit;
+            let (limit, busy_in) =
+                (scenario.sharing.limit, |pool| busy.iter().filter(|it| **it == pool).count());
+            let unused_reserve = scenario.sharing.reserve.saturating_sub(busy_in(1));
             for (pool, since) in self.0.iter_mut().enumerate() {
-                let has_room = busy.iter().filter(|it| **it == pool).count() < scenario.max[pool]
-                    && limit.is_none_or(|limit| busy.len() < limit);
+                let has_room = busy_in(pool) < scenario.max[pool]
+                    && limit
+                        .is_none_or(|limit| busy.len() + if pool == 0 { unused_reserve } else { 0 } < limit);
                 let is_for_pool = |job: &JobState| pool_for(&job.labels) == Some(pool);
                 let is_called_for =
                     has_room && github.jobs().any(|job| job.status == Status::Queued && is_for_pool(job));
