@@ -21,6 +21,8 @@ pub struct Runner {
     pub profile: Option<Profile>,
     pub backend: Option<BackendKind>,
     pub workload: Since<Workload>,
+    /// Whether the backend has ever confirmed its removal. Having no workload does not show that.
+    pub(super) was_removed: bool,
     pub registration: Since<Registration>,
     pub work: Work,
 
@@ -152,6 +154,7 @@ impl Runner {
             profile: None,
             backend: None,
             workload: Since { is: Workload::None, since: now },
+            was_removed: false,
             registration: Since { is: Registration::Unknown, since: now },
             work: Work::None,
             placed: None,
@@ -171,9 +174,9 @@ impl Runner {
         matches!(self.workload.is, Workload::Reported(Phase::Ended { .. }) | Workload::Stopped(_))
     }
 
-    /// Whether we are done with its workload.
+    /// Whether we have removed its workload, and heard nothing of it since.
     pub(super) fn is_removed(&self) -> bool {
-        self.fate.is_some() && self.backend.is_some() && self.workload.is == Workload::None
+        self.was_removed && self.workload.is == Workload::None
     }
 
     /// How its workload ended, in the backend's words.

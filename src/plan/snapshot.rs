@@ -229,7 +229,10 @@ impl Snapshot {
             Outcome::Deregistered(Removal::Removed) => runner.registration.set(Registration::Removed, now),
             Outcome::Deregistered(Removal::WasGone) => runner.registration.set(Registration::None, now),
             Outcome::Stopped => runner.workload.set(Workload::Stopped(runner.last_words()), now),
-            Outcome::Removed => runner.workload.set(Workload::None, now),
+            Outcome::Removed => {
+                runner.was_removed = true;
+                runner.workload.set(Workload::None, now);
+            }
             Outcome::Failed => runner.call = Call::Resting(now + RETRY_AFTER),
         }
     }

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use gha_dispatcher::{
-    model::{Metadata, RegistrationId},
+    model::{BackendKind, BackendReport, Metadata, Observed, Phase, RegistrationId},
+    plan::{Action, Fate, Plan, Snapshot},
     sim::{Conduct, Failure, Job, Route, State},
 };
 use tokio::time::{Instant, sleep, timeout};
@@ -179,6 +180,20 @@ fn a_404_from_a_token_without_access_ends_no_busy_runner() {
         world.github.fail(Failure::lasting(seconds(30)).on(Route::ListRunners));
         world.end(Fault::LostAccess);
         world.within(seconds(120), "the job ends", |github| github.counts().succeeded == 1).await;
+    });
+}
+
+#[test]
+fn a_runner_that_is_retired_during_its_launch_is_not_taken_for_removed() {
+    Simulation::test(Scenario::quiet(), async |world| {
+        let (config, now) = (config(world, Deployment::Ours), Instant::now());
+        let (mut snapshot, runner) = (Snapshot::new(now), config.owner.new_runner());
+        snapshot.begin_launch(runner.clone(), &config.pools.fit(&["ci"].iter().collect()).unwrap(), now);
+        let actions = vec![(runner.clone(), Action::Retire(Fate::Unneeded))];
+        snapshot.commit(&Plan { actions, ..Plan::default() }, now);
+        let observed = Observed { runner: runner.clone(), metadata: None, phase: Phase::Running };
+        snapshot.hear_backend(BackendKind::Process, BackendReport::Changed(observed), now);
+        assert_eq!(snapshot.runners[&runner].phase(), Some(&Phase::Running));
     });
 }
 
