@@ -7,13 +7,13 @@ use tokio::time::Instant;
 use super::{
     Action, Fate, Plan, Progress, Reason, Runner, Snapshot,
     fallback::Router,
-    matching,
+    matching::{self, Offer},
     queue::{Cause, Queue},
     room::Room,
 };
 use crate::{
     config::Config,
-    model::{Label, Labels, Profile, Resource, RunnerId},
+    model::{Label, Profile, Resource, RunnerId},
 };
 
 /// A runner that can take a job.
@@ -108,9 +108,12 @@ fn allot(
     let claims: Vec<usize> = queue.claims.iter().map(|(_, kind)| *kind).collect();
     loop {
         let launched = plan.launches.len();
-        let existing = candidates.iter().map(|candidate| &candidate.profile.labels);
-        let runners: Vec<&Labels> =
-            existing.chain(plan.launches.iter().map(|(_, fit)| &fit.labels)).collect();
+        let existing = candidates.iter().map(|Candidate { profile, progress, .. }| Offer {
+            labels: &profile.labels,
+            unplaced: matches!(progress, Progress::Pending(Some(_))).then_some(&profile.shape),
+        });
+        let new = plan.launches.iter().map(|(_, fit)| Offer { labels: &fit.labels, unplaced: None });
+        let runners: Vec<Offer> = existing.chain(new).collect();
         let pairs = matching::pair(&demands, &claims, &runners);
 
         room.rewind();

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     config::Config,
-    model::{Fit, Pool},
+    model::{Fit, Labels, Pool},
 };
 
 pub struct Router<'a> {
@@ -19,16 +19,22 @@ pub struct Router<'a> {
 }
 
 impl Router<'_> {
-    /// Takes the room for a runner of `fit`, or of its fallback if it has lately found no place.
+    /// Takes the room for a runner of `fit`, or of its fallback if it has lately found no place, or
+    /// cannot be launched at all.
     pub fn admit(&self, fit: &Fit, kind: &Kind, room: &mut Room) -> Result<Fit, Reason> {
         let pool = pool_of(self.config, fit);
         let withdrawn = self.snapshot.unplaced.get(&fit.shape.name).zip(pool.fallback.as_ref());
         let is_diverted = withdrawn.is_some_and(|(at, fallback)| self.now < *at + fallback.retry_after);
         // With the fallback full too, a place in the first pool's queue is better than none.
-        match is_diverted.then(|| self.admit_instead(pool, kind, room)).flatten() {
-            Some(other) => Ok(other),
-            None => room.admit(fit).map(|()| fit.clone()),
+        if let Some(other) = is_diverted.then(|| self.admit_instead(pool, kind, room)).flatten() {
+            return Ok(other);
         }
+        room.admit(fit).map(|()| fit.clone()).or_else(|reason| match reason {
+            Reason::BackendAway { trouble: Some(_), .. } | Reason::BackOff { .. } => {
+                self.admit_instead(pool, kind, room).ok_or(reason)
+            }
+            _ => Err(reason),
+        })
     }
 
     /// What to launch in place of `runner`, if that has waited too long and another has room.
@@ -40,8 +46,12 @@ impl Router<'_> {
     }
 
     fn admit_instead(&self, pool: &Pool, kind: &Kind, room: &mut Room) -> Option<Fit> {
-        let other = self.config.pools.get(&pool.fallback.as_ref()?.pool)?;
-        let fit = guard(self.config, other.stand_in(kind.asks?)?, kind.is_public).ok()?;
+        let fit = guard(self.config, stand_in(self.config, pool, kind.asks?)?, kind.is_public).ok()?;
         self.admit(&fit, kind, room).ok()
     }
+}
+
+/// The runner that the fallback of `pool` has for a job that `asks` for these labels.
+pub fn stand_in(config: &Config, pool: &Pool, asks: &Labels) -> Option<Fit> {
+    config.pools.get(&pool.fallback.as_ref()?.pool)?.stand_in(asks)
 }

@@ -5,19 +5,39 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
-use crate::model::{Label, Labels};
+use crate::model::{Fit, Label, Labels, ShapeName};
 
 /// A kind of job.
 pub struct Demand<'a> {
     /// Absent for a job that is only expected. That takes what the others leave of its own kind of runner.
     pub asks: Option<&'a Labels>,
-    /// The labels of the runner that we would launch for it.
-    pub would_get: Option<&'a Labels>,
+    /// The runner that we would launch for it.
+    pub would_get: Option<&'a Fit>,
+    /// The shapes that it would fall back to.
+    pub fallbacks: &'a [ShapeName],
+}
+
+/// A runner, as far as pairing goes.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Offer<'a> {
+    pub labels: &'a Labels,
+    /// Its shape, if the backend has no place for it. A job of another shape may well find one, and so
+    /// does not wait for this runner.
+    pub unplaced: Option<&'a ShapeName>,
+}
+
+impl Offer<'_> {
+    fn serves(&self, demand: &Demand) -> bool {
+        let is_its = |shape: &ShapeName| {
+            demand.would_get.is_some_and(|fit| fit.shape.name == *shape) || demand.fallbacks.contains(shape)
+        };
+        demand.asks.is_some_and(|asks| self.labels.serve(asks)) && self.unplaced.is_none_or(is_its)
+    }
 }
 
 /// For each of `jobs`, which are indexes into `demands`, the index of its runner. Where some must go
 /// without, the earlier jobs win. So do the earlier runners of a kind.
-pub fn pair(demands: &[Demand], jobs: &[usize], runners: &[&Labels]) -> Vec<Option<usize>> {
+pub fn pair(demands: &[Demand], jobs: &[usize], runners: &[Offer]) -> Vec<Option<usize>> {
     let mut graph = Graph::new(demands, runners);
     // A job's own kind of runner comes first, or an older job whose pool is full would claim it.
     let is_real = |demand: usize| demands[demand].asks.is_some();
@@ -49,35 +69,38 @@ struct Supply {
 
 struct Graph {
     supplies: Vec<Supply>,
-    /// For each kind of job, the kinds of runner that serve it, and the one that is its own.
+    /// For each kind of job, the kinds of runner that serve it, and those that are its own: placed, and not.
     edges: Vec<Vec<usize>>,
-    own: Vec<Option<usize>>,
+    own: Vec<[Option<usize>; 2]>,
     /// Kinds of job from which a search has failed. No later one can succeed, which keeps this linear.
     hopeless: Vec<bool>,
 }
 
 impl Graph {
-    fn new(demands: &[Demand], runners: &[&Labels]) -> Self {
-        let (mut supplies, mut labels) = (Vec::<Supply>::new(), Vec::new());
-        let mut kinds: HashMap<&Labels, usize> = HashMap::new();
+    fn new(demands: &[Demand], runners: &[Offer]) -> Self {
+        let (mut supplies, mut offers) = (Vec::<Supply>::new(), Vec::new());
+        let mut kinds: HashMap<Offer, usize> = HashMap::new();
         let mut carriers: HashMap<&Label, Vec<usize>> = HashMap::new();
-        for (runner, &carried) in runners.iter().enumerate() {
-            let kind = *kinds.entry(carried).or_insert_with(|| {
-                carried.iter().for_each(|label| carriers.entry(label).or_default().push(supplies.len()));
+        for (runner, &offer) in runners.iter().enumerate() {
+            let kind = *kinds.entry(offer).or_insert_with(|| {
+                offer.labels.iter().for_each(|label| carriers.entry(label).or_default().push(supplies.len()));
                 supplies.push(Supply::default());
-                labels.push(carried);
+                offers.push(offer);
                 supplies.len() - 1
             });
             supplies[kind].runners.push(runner);
             supplies[kind].free += 1;
         }
-        let own = |demand: &Demand| kinds.get(demand.would_get?).copied();
+        let own = |demand: &Demand| {
+            let Some(Fit { labels, shape }) = demand.would_get else { return [None; 2] };
+            [None, Some(&shape.name)].map(|unplaced| kinds.get(&Offer { labels, unplaced }).copied())
+        };
         let serving = |demand: &Demand| {
-            let Some(asks) = demand.asks else { return Vec::from_iter(own(demand)) };
+            let Some(asks) = demand.asks else { return own(demand).into_iter().flatten().collect() };
             let candidates = asks.iter().map(|label| carriers.get(label).map_or(&[][..], Vec::as_slice));
             // Starting from the rarest label spares comparing each run's jobs with every other run's runners.
             let rarest = candidates.min_by_key(|kinds| kinds.len()).unwrap_or_default();
-            rarest.iter().copied().filter(|kind| labels[*kind].serve(asks)).collect()
+            rarest.iter().copied().filter(|kind| offers[*kind].serves(demand)).collect()
         };
         Self {
             edges: demands.iter().map(serving).collect(),
@@ -88,7 +111,7 @@ impl Graph {
     }
 
     fn take_own(&mut self, demand: usize) -> bool {
-        let own = self.own[demand].filter(|supply| self.supplies[*supply].free > 0);
+        let own = self.own[demand].into_iter().flatten().find(|supply| self.supplies[*supply].free > 0);
         own.inspect(|supply| self.take(demand, *supply)).is_some()
     }
 

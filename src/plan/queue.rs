@@ -2,10 +2,10 @@
 
 use std::{cmp::Reverse, collections::HashMap, fmt};
 
-use super::{Reason, Snapshot, matching::Demand};
+use super::{Reason, Snapshot, fallback, matching::Demand};
 use crate::{
     config::Config,
-    model::{Fit, Job, JobId, JobStatus, Labels, Pool},
+    model::{Fit, Job, JobId, JobStatus, Labels, Pool, ShapeName},
 };
 
 /// What a runner is wanted for. It may well take another job.
@@ -30,6 +30,8 @@ pub struct Kind<'a> {
     pub asks: Option<&'a Labels>,
     pub is_public: bool,
     pub fit: Result<Fit, Reason>,
+    /// The shapes that it can fall back to, in order.
+    fallbacks: Vec<ShapeName>,
 }
 
 impl<'a> Queue<'a> {
@@ -43,7 +45,11 @@ impl<'a> Queue<'a> {
     pub fn demands(&self) -> Vec<Demand<'_>> {
         let kinds = self.kinds.iter();
         kinds
-            .map(|kind| Demand { asks: kind.asks, would_get: kind.fit.as_ref().ok().map(|fit| &fit.labels) })
+            .map(|kind| Demand {
+                asks: kind.asks,
+                would_get: kind.fit.as_ref().ok(),
+                fallbacks: &kind.fallbacks,
+            })
             .collect()
     }
 
@@ -66,7 +72,16 @@ impl<'a> Queue<'a> {
                     let (kind, priority) = *known.entry((&job.labels, job.is_public)).or_insert_with(|| {
                         let fit = fit(config, job);
                         let priority = fit.as_ref().map_or(i32::MIN, |fit| pool_of(config, fit).priority);
-                        self.kinds.push(Kind { asks: Some(&job.labels), is_public: job.is_public, fit });
+                        let next = |fit: &Fit| fallback::stand_in(config, pool_of(config, fit), &job.labels);
+                        let fallbacks = std::iter::successors(fit.as_ref().ok().and_then(next), next)
+                            .map(|fit| fit.shape.name.clone())
+                            .collect();
+                        self.kinds.push(Kind {
+                            asks: Some(&job.labels),
+                            is_public: job.is_public,
+                            fit,
+                            fallbacks,
+                        });
                         (self.kinds.len() - 1, priority)
                     });
                     queued.push((Reverse(priority), job.created, kind, job));
@@ -103,7 +118,7 @@ impl<'a> Queue<'a> {
             });
             let wanted = pool.warm.wanted(busy.count(), snapshot.clock).min(pool.max);
             self.claims.extend(std::iter::repeat_n((Cause::Warm, self.kinds.len()), wanted));
-            self.kinds.push(Kind { asks: None, is_public: false, fit: Ok(fit) });
+            self.kinds.push(Kind { asks: None, is_public: false, fit: Ok(fit), fallbacks: Vec::new() });
         }
     }
 }

@@ -112,7 +112,7 @@ impl<'a> Review<'a> {
         match (&runner.workload.is, runner.work, runner.registration.is) {
             (Workload::None | Workload::Unlisted | Workload::Reported(Phase::Partial), ..) => {
                 let is_sure =
-                    self.knows_all_workloads() && self.has_passed(runner.workload.since, ORPHAN_GRACE);
+                    self.knows_workload(runner) && self.has_passed(runner.workload.since, ORPHAN_GRACE);
                 let has_vanished = runner.witnessed && runner.work == Work::None;
                 is_sure.then(|| if has_vanished { failed("its workload has vanished") } else { Fate::Orphan })
             }
@@ -257,8 +257,11 @@ impl<'a> Review<'a> {
     }
 
     /// A failed listing means "unknown", never "empty".
-    fn knows_all_workloads(&self) -> bool {
-        self.config.pools.shapes().all(|shape| self.snapshot.backends.get(&shape.backend) == Some(&Ok(())))
+    fn knows_workload(&self, runner: &Runner) -> bool {
+        let is_listed = |backend| self.snapshot.backends.get(&backend) == Some(&Ok(()));
+        runner
+            .backend
+            .map_or_else(|| self.config.pools.shapes().all(|shape| is_listed(shape.backend)), is_listed)
     }
 
     fn has_passed(&self, since: Instant, duration: Duration) -> bool {

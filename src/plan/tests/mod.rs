@@ -110,7 +110,7 @@ impl World {
         );
         let (phase, presence) = match stage {
             Stage::Launching => return id,
-            Stage::Pending => (Phase::Pending { reason: None }, Presence::Offline),
+            Stage::Pending => (Phase::Pending { reason: Some("no node fits".into()) }, Presence::Offline),
             Stage::Booting => (Phase::Running, Presence::Offline),
             Stage::Idle | Stage::Working => (Phase::Running, Presence::Idle),
             Stage::Busy => (Phase::Running, Presence::Busy),
@@ -271,12 +271,13 @@ proptest! {
         }
         let pools = World::new().config.pools;
         let asks: Vec<Labels> = LABEL_SETS[..FITTING].iter().map(|labels| labels.iter().collect()).collect();
-        let gets: Vec<Labels> = asks.iter().map(|asks| pools.fit(asks).unwrap().labels).collect();
+        let gets: Vec<Fit> = asks.iter().map(|asks| pools.fit(asks).unwrap()).collect();
         let demands: Vec<_> =
-            asks.iter().zip(&gets).map(|(asks, gets)| matching::Demand { asks: Some(asks), would_get: Some(gets) }).collect();
-        let runners: Vec<&Labels> = runners.iter().map(|kind| &gets[*kind]).collect();
+            asks.iter().zip(&gets).map(|(asks, gets)| matching::Demand { asks: Some(asks), would_get: Some(gets), fallbacks: &[] }).collect();
+        let runners: Vec<&Labels> = runners.iter().map(|kind| &gets[*kind].labels).collect();
+        let offers: Vec<_> = runners.iter().map(|labels| matching::Offer { labels, unplaced: None }).collect();
 
-        let paired: BTreeSet<usize> = matching::pair(&demands, &jobs, &runners).into_iter().flatten().collect();
+        let paired: BTreeSet<usize> = matching::pair(&demands, &jobs, &offers).into_iter().flatten().collect();
         prop_assert_eq!(paired.len(), best(&jobs.iter().map(|kind| &asks[*kind]).collect::<Vec<_>>(), &runners));
     }
 }
@@ -306,6 +307,15 @@ fn a_runner_that_ends_is_not_replaced_until_github_has_been_read_again_and_its_f
     world.pass(Duration::from_secs(1));
     assert!(world.step().launches.is_empty() && !world.snapshot.streaks.is_empty());
     assert_eq!(world.step().launches.len(), 1);
+}
+
+#[test]
+fn a_job_does_not_wait_for_a_runner_of_another_shape_that_has_no_place() {
+    let mut world = World::new();
+    let unplaced = world.runner(&["big", "arm"], Stage::Pending);
+    let job = world.job(&["big"], None);
+    let plan = world.step();
+    assert_eq!((plan.waits, plan.spare), (vec![(job, Reason::Launching)], vec![unplaced]));
 }
 
 #[test]

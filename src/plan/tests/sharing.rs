@@ -270,3 +270,18 @@ fn a_runner_keeps_its_place_in_line_if_the_fallback_is_full_or_does_not_fit() {
         assert!(plan.launches.is_empty() && plan.actions.is_empty());
     }
 }
+
+#[test]
+fn jobs_fall_back_while_the_first_backend_is_away_and_wait_for_the_fallbacks_runner() {
+    let mut world = world(
+        "docker = {}
+        pools.a = { labels = ['ci'], backend = 'docker', fallback = 'b' }
+        pools.b = { labels = ['ci', 'other'], backend = 'nomad' }",
+    );
+    world.snapshot.backends.insert(BackendKind::Docker, Err("no socket".into()));
+    world.runner(&["other"], Stage::Pending);
+    world.job(&["ci"], None);
+    assert!(world.step().launches.is_empty());
+    world.job(&["ci"], None);
+    assert_eq!(pools_launched(&world.step()), ["b"]);
+}
