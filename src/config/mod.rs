@@ -85,7 +85,9 @@ impl Config {
         let namespace = match &kubernetes {
             _ if backends.contains(&BackendKind::Nomad) => &nomad.namespace,
             Some(kubernetes) => &kubernetes.namespace,
-            None => "default",
+            // Or a dispatcher on a host would take the runners in a cluster's default namespace for its own.
+            None if docker.is_some() => "docker",
+            None => "process",
         };
 
         let name: Option<String> = root.value("name")?;

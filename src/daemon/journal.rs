@@ -1,6 +1,6 @@
 //! The log's account of what happens: one line for each change that an operator would ask about.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, time::Duration};
 
 use tracing::{debug, info, warn};
 
@@ -9,6 +9,8 @@ use crate::{
     model::{BackendReport, GitHubReport, Job, JobId, JobStatus, Phase},
     plan::{Action, Fate, Plan, Reason, Snapshot},
 };
+
+const SETTLED: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
 pub struct Journal {
@@ -45,6 +47,12 @@ impl Journal {
                     if *exit_code != Some(0) && runner.is_busy() =>
                 {
                     warn!(runner = %id, shape, cause = reason, "a runner died during its job");
+                }
+                // Those of our own making are there from the start, or follow a launch that we saw fail.
+                (Fate::Orphan, None)
+                    if runner.backend.is_none() && runner.born > snapshot.started + SETTLED =>
+                {
+                    warn!(runner = %id, "removing a registration in our name that we did not make; if this goes on, another dispatcher needs a different `name`");
                 }
                 _ => info!(runner = %id, shape, because = fate.to_string(), "retiring a runner"),
             }
