@@ -14,17 +14,15 @@ impl Context {
     pub fn new(id: &RunnerId, fit: &Fit, additions: impl Fn(Option<&Container>) -> Value) -> Self {
         let (shape, workload) = (&fit.shape, &fit.shape.workload);
         let container = |container: &Container, role: &str| {
-            merged([json!(container), derived(container), json!({ role: true }), additions(Some(container))])
+            // The places that the built-in jobspecs leave to add to see only their container.
+            let about = json!({ role: true, "id": id, "pool": shape.name.pool, "labels": fit.labels, "vars": shape.vars });
+            merged([json!(container), derived(container), about, additions(Some(container))])
         };
         let init: Vec<_> = workload.init.iter().map(|init| container(init, "is_init")).collect();
         let sidecars: Vec<_> =
             workload.sidecars.iter().map(|sidecar| container(sidecar, "is_sidecar")).collect();
         let runner = container(&workload.main, "is_runner");
         let whole = json!({
-            "id": id,
-            "pool": shape.name.pool,
-            "labels": fit.labels,
-            "vars": shape.vars,
             "containers": init.iter().chain(&sidecars).chain([&runner]).collect::<Vec<_>>(),
             "init": init,
             "sidecars": sidecars,
