@@ -16,3 +16,4 @@ pub mod secrets;
 pub mod server;
 pub mod sim;
 pub mod web;
+pub mod workflows;

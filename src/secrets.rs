@@ -59,30 +59,60 @@ impl Secrets {
         self.host.credentials.lock().expect("no holder panics").push((source, value));
     }
 
+    /// Whether `value`, as read from `source`, holds a credential of the dispatcher's own.
+    pub fn is_ours(&self, source: &SecretSource, value: &SecretString) -> bool {
+        self.host.is_ours(source, value)
+    }
+
     /// Reads every secret that `workload` is to get.
     pub async fn deliveries(&self, workload: &Workload) -> Result<Vec<Delivery>> {
         let (mut deliveries, mut variables) = (Vec::new(), Variables::new());
         for container in workload.containers() {
             for (target, source) in self.wanted(container, &mut variables).await? {
-                let value = self.read(&source, &mut variables).await?;
-                ensure!(
-                    !self.host.is_ours(&source, &value),
-                    "{source} holds a credential of the dispatcher's own, which no runner may have"
-                );
-                // An editor's last newline is no part of a value, unless the file arrives as a file.
-                let value = match (&source, &target) {
-                    (SecretSource::File(_), Target::Env(_) | Target::RegistryPassword) => {
-                        let text = value.expose_secret().trim_start_matches('\u{feff}');
-                        text.strip_suffix("\r\n").or(text.strip_suffix('\n')).unwrap_or(text).into()
-                    }
-                    _ => value,
-                };
-                let fits = !matches!(target, Target::Env(_)) || !value.expose_secret().contains('\0');
-                ensure!(fits, "{source} holds a NUL byte, which an environment variable cannot");
-                deliveries.push(Delivery { container: container.name.clone(), target, value });
+                deliveries.push(self.delivery(container, target, source, &mut variables).await?);
             }
         }
         Ok(deliveries)
+    }
+
+    /// As [`deliveries`](Self::deliveries), but it goes on after a problem, and returns them all.
+    pub async fn survey(&self, workload: &Workload) -> (Vec<Delivery>, Vec<anyhow::Error>) {
+        let (mut deliveries, mut problems, mut variables) = (Vec::new(), Vec::new(), Variables::new());
+        for container in workload.containers() {
+            let wanted = self.wanted(container, &mut variables).await;
+            for (target, source) in wanted.map_err(|problem| problems.push(problem)).unwrap_or_default() {
+                match self.delivery(container, target, source, &mut variables).await {
+                    Ok(delivery) => deliveries.push(delivery),
+                    Err(problem) => problems.push(problem),
+                }
+            }
+        }
+        (deliveries, problems)
+    }
+
+    async fn delivery(
+        &self,
+        container: &Container,
+        target: Target,
+        source: SecretSource,
+        variables: &mut Variables,
+    ) -> Result<Delivery> {
+        let value = self.read(&source, variables).await?;
+        ensure!(
+            !self.is_ours(&source, &value),
+            "{source} holds a credential of the dispatcher's own, which no runner may have"
+        );
+        // An editor's last newline is no part of a value, unless the file arrives as a file.
+        let value = match (&source, &target) {
+            (SecretSource::File(_), Target::Env(_) | Target::RegistryPassword) => {
+                let text = value.expose_secret().trim_start_matches('\u{feff}');
+                text.strip_suffix("\r\n").or(text.strip_suffix('\n')).unwrap_or(text).into()
+            }
+            _ => value,
+        };
+        let fits = !matches!(target, Target::Env(_)) || !value.expose_secret().contains('\0');
+        ensure!(fits, "{source} holds a NUL byte, which an environment variable cannot");
+        Ok(Delivery { container: container.name.clone(), target, value })
     }
 
     async fn wanted(

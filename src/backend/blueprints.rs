@@ -69,7 +69,7 @@ impl Blueprint {
 }
 
 /// A runner of `shape`, with a made-up value for each `*`.
-fn sample_fit(pool: &Pool, shape: &Arc<Shape>) -> Fit {
+pub(super) fn sample_fit(pool: &Pool, shape: &Arc<Shape>) -> Fit {
     let carried = pool.patterns().map(|pattern| match pattern {
         LabelPattern::Exact(label) => label.clone(),
         LabelPattern::Prefix(prefix) => format!("{prefix}1").into(),

@@ -4,6 +4,7 @@
 mod blueprints;
 mod changes;
 pub mod docker;
+mod doctor;
 pub mod kubernetes;
 mod last_words;
 pub mod nomad;
@@ -15,6 +16,7 @@ use std::{collections::BTreeSet, convert::Infallible, sync::Arc};
 use anyhow::{Result, bail};
 use async_trait::async_trait;
 pub use blueprints::Blueprints;
+pub use doctor::{Rehearsal, examine};
 use secrecy::ExposeSecret;
 
 use crate::{

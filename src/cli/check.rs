@@ -7,6 +7,10 @@ use super::{Common, say};
 use crate::model::Pool;
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  gha-dispatcher check
+  gha-dispatcher check --config config/fdio.toml --json")]
 pub struct Check {
     /// Report as JSON
     #[arg(long)]

@@ -10,6 +10,10 @@ use crate::{
 };
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  gha-dispatcher cleanup
+  gha-dispatcher cleanup --repo OWNER/NAME --backend docker")]
 pub struct Cleanup {
     #[command(flatten)]
     origin: Origin,

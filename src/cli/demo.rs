@@ -22,6 +22,10 @@ const JOBS_A_RUN: usize = 4;
 const STALL: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  gha-dispatcher demo
+  gha-dispatcher demo --jobs 20")]
 pub struct Demo {
     /// Queue this many jobs, and exit once all have run [default: go on until Ctrl-C]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=2000))]

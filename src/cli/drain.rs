@@ -22,6 +22,10 @@ const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const NAMED: usize = 3;
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  gha-dispatcher drain
+  gha-dispatcher drain --resume")]
 pub struct Drain {
     #[command(flatten)]
     origin: Origin,

@@ -10,6 +10,10 @@ use crate::{
 };
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  gha-dispatcher health
+  gha-dispatcher health --ready")]
 pub struct Health {
     /// Ask whether it is ready, as /readyz does, and not only alive
     #[arg(long)]

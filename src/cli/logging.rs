@@ -22,10 +22,8 @@ pub fn start(format: Format, default_level: Level) -> Result<()> {
     // This library logs each call that fails, and each retry. We report the outcome once, with its cause.
     let telling = filter_fn(|event| event.target() != "kube_client::client::builder");
     let layer = fmt::layer().with_writer(std::io::stderr).with_target(false);
-    let has_colour =
-        std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     let layer = match format {
-        Format::Text => layer.with_ansi(has_colour).boxed(),
+        Format::Text => layer.with_ansi(has_colour(std::io::stderr())).boxed(),
         Format::Json => layer.json().flatten_event(true).boxed(),
     };
     tracing_subscriber::registry()
@@ -37,6 +35,10 @@ pub fn start(format: Format, default_level: Level) -> Result<()> {
         )
         .init();
     Ok(())
+}
+
+pub fn has_colour(stream: impl IsTerminal) -> bool {
+    stream.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
 
 /// Reports the error that ends the program.

@@ -2,13 +2,19 @@
 
 mod check;
 mod cleanup;
+mod completions;
 mod demo;
+mod doctor;
 mod drain;
+mod findings;
 mod health;
+mod init;
+mod lint;
 mod logging;
 mod origin;
 mod render;
 mod run;
+mod schema;
 
 use std::{io::Write, path::PathBuf, process::ExitCode};
 
@@ -21,9 +27,22 @@ use crate::{
     sim,
 };
 
+/// The exit code for "something needs you". 1 is for errors, and 2 for wrong usage.
+const NEEDS_ATTENTION: u8 = 3;
+
 /// Starts one single-use runner for each queued GitHub Actions job.
 #[derive(Parser)]
-#[command(version)]
+#[command(
+    version,
+    after_help = "\
+To begin:
+  gha-dispatcher demo      see it work, with no account or cluster
+  gha-dispatcher init      write a config, in a checkout of your repository
+  gha-dispatcher doctor    try it against GitHub and the backend
+  gha-dispatcher run
+
+Exit codes: 0 success, 1 error, 2 wrong usage, 3 the command worked and found a problem."
+)]
 struct Cli {
     #[command(flatten)]
     common: Common,
@@ -45,10 +64,16 @@ struct Common {
 enum Command {
     /// Run the real daemon against a simulated GitHub, with no account, config or cluster
     Demo(demo::Demo),
+    /// Write a first config, with pools for a checkout's workflows
+    Init(init::Init),
     /// Run the daemon
     Run(run::Run),
     /// Check the config and render every shape, offline and reading no secret
     Check(check::Check),
+    /// Try the credentials, permissions, secrets and jobspecs against the real services, launching nothing
+    Doctor(doctor::Doctor),
+    /// Find the jobs in workflows that no pool serves, or that can take each other's runners
+    Lint(lint::Lint),
     /// Print what a job with these labels would launch
     Render(render::Render),
     /// Have the daemon on this host stop launching, and wait for its busy runners
@@ -57,6 +82,10 @@ enum Command {
     Cleanup(cleanup::Cleanup),
     /// Exit with 0 if the daemon on this host is alive, and else with 1
     Health(health::Health),
+    /// Print the config's JSON Schema
+    Schema(schema::Schema),
+    /// Print a shell's completion script
+    Completions(completions::Completions),
     /// The runner program of the simulated GitHub
     #[command(hide = true)]
     SimRunner {
@@ -74,6 +103,10 @@ impl Common {
     fn load(&self) -> Result<Setup> {
         Setup::new(Config::load(&self.path(), Environment::of_process())?)
     }
+
+    fn exit(&self, outcome: Result<ExitCode>) -> ExitCode {
+        outcome.inspect_err(|error| logging::fatal(self.log_format, error)).unwrap_or(ExitCode::FAILURE)
+    }
 }
 
 pub fn main() -> ExitCode {
@@ -84,19 +117,18 @@ pub fn main() -> ExitCode {
         Command::Demo(demo) => block_on(demo.run(&common)).flatten(),
         Command::Run(run) => block_on(run.run(&common)).flatten(),
         Command::Check(check) => check.run(&common),
+        Command::Init(init) => init.run(&common),
+        Command::Doctor(doctor) => return common.exit(block_on(doctor.run(&common)).flatten()),
+        Command::Lint(lint) => return common.exit(lint.run(&common)),
+        Command::Schema(schema) => schema.run(),
+        Command::Completions(completions) => completions.run(),
         Command::Render(render) => render.run(&common),
         Command::Drain(drain) => block_on(drain.run(&common)).flatten(),
         Command::Cleanup(cleanup) => block_on(cleanup.run(&common)).flatten(),
         Command::Health(health) => block_on(health.run(&common)).flatten(),
         Command::SimRunner { .. } => return block_on(sim::runner::run()).unwrap_or(ExitCode::FAILURE),
     };
-    outcome.map_or_else(
-        |error| {
-            logging::fatal(common.log_format, &error);
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    common.exit(outcome.map(|()| ExitCode::SUCCESS))
 }
 
 /// The daemon waits on the network nearly all the time. One thread keeps up, in the least memory.

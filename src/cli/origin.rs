@@ -7,13 +7,16 @@ use anyhow::{Result, ensure};
 use super::Common;
 use crate::config::{Config, Environment};
 
+/// Those that need no key of their own.
+pub const BACKENDS: [&str; 3] = ["nomad", "kubernetes", "docker"];
+
 #[derive(Clone, clap::Args)]
 pub struct Origin {
     /// In place of a config file: this repository, with GitHub's official runner image
     #[arg(long, value_name = "OWNER/NAME")]
     repo: Option<String>,
     /// Where the runners of --repo run [default: nomad]
-    #[arg(long, requires = "repo", value_parser = ["nomad", "kubernetes", "docker"])]
+    #[arg(long, requires = "repo", value_parser = BACKENDS)]
     backend: Option<String>,
 }
 
@@ -29,14 +32,18 @@ impl Origin {
     }
 }
 
-/// The config that `--repo` stands for. The repository may also be a whole address.
+/// The value of `--repo` may also be a whole address.
+pub fn address(repo: &str) -> String {
+    if repo.contains("://") { repo.to_owned() } else { format!("https://github.com/{repo}") }
+}
+
+/// The config that `--repo` stands for.
 fn stand_in(repo: &str, backend: &str) -> Result<Config> {
-    let url = if repo.contains("://") { repo.to_owned() } else { format!("https://github.com/{repo}") };
     let architecture = if cfg!(target_arch = "aarch64") { "arm64" } else { "x64" };
     let text = format!(
         "github.url = {}\n{backend} = {{}}\n[pools.default]\nlabels = ['self-hosted', 'linux', '{backend}', '{architecture}']\n\
          architecture = '{architecture}'",
-        toml::Value::from(url)
+        toml::Value::from(address(repo))
     );
     Ok(Config::parse(&text, Path::new("--repo"), Environment::of_process())?)
 }

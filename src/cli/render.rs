@@ -7,6 +7,10 @@ use super::{Common, say};
 use crate::model::Labels;
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  gha-dispatcher render self-hosted linux
+  gha-dispatcher render self-hosted,large | nomad job validate -")]
 pub struct Render {
     /// The job's `runs-on` labels, apart or with commas between them
     #[arg(required = true, value_name = "LABEL", value_delimiter = ',')]

@@ -16,9 +16,17 @@ use crate::{
 };
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  gha-dispatcher run
+  gha-dispatcher run --repo OWNER/NAME --backend docker
+  gha-dispatcher run --dry-run")]
 pub struct Run {
     #[command(flatten)]
     origin: Origin,
+    /// Poll the real queue and log what would be launched, but change nothing and open no port
+    #[arg(long)]
+    dry_run: bool,
 }
 
 impl Run {
@@ -33,6 +41,13 @@ impl Run {
         let (version, url, runners) =
             (env!("CARGO_PKG_VERSION"), &config.github.site.url, config.owner.prefix());
         info!(version, name = &*config.name, url, runners = format!("{runners}*"), "starting");
+        if self.dry_run {
+            info!("this is a dry run: nothing is launched, registered or removed");
+            return tokio::select! {
+                outcome = daemon::dry_run(setup) => outcome,
+                () = terminated => Ok(()),
+            };
+        }
         let controls = Controls::default();
         let _web = Web::start(config, &controls).await?;
 

@@ -11,6 +11,7 @@ mod limits;
 mod nomad;
 mod pool;
 mod process;
+mod schema;
 mod shape;
 mod source;
 mod standby;
@@ -25,12 +26,13 @@ use std::{
 
 pub use docker::{Docker, DockerHost};
 pub use environment::Environment;
-pub use github::{App, GitHub, Login, Proxy, Repositories, Scope, Site, Watch, Webhook};
+pub use github::{App, GitHub, Login, POLL_INTERVAL, Proxy, Repositories, Scope, Site, Watch, Webhook};
 pub use kubernetes::Kubernetes;
 pub use nomad::{Nomad, NomadAddress};
 pub use process::Process;
-pub use source::Error;
+pub use schema::schema;
 use source::Source;
+pub use source::{Error, hidden_cause, read as read_text};
 pub use standby::Standby;
 use table::Table;
 

@@ -33,8 +33,8 @@ impl Error {
     }
 }
 
-/// Reads a config or a jobspec, the same whichever system's editor saved it.
-pub(super) fn read(path: &Path) -> Result<String, String> {
+/// Reads a config, a jobspec or a workflow, the same whichever system's editor saved it.
+pub fn read(path: &Path) -> Result<String, String> {
     let mut text = String::new();
     std::fs::File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text))
@@ -42,7 +42,13 @@ pub(super) fn read(path: &Path) -> Result<String, String> {
     if text.len() as u64 > MAX_FILE_BYTES {
         return Err(format!("{} is larger than the limit of 1 MiB", path.display()));
     }
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// What to add to a syntax error in `text`, if it may have a cause that no editor shows.
+pub fn hidden_cause(text: &str) -> String {
+    let line = text.lines().position(|line| line.contains('\u{a0}'));
+    line.map(|at| format!(" (line {} has a no-break space)", at + 1)).unwrap_or_default()
 }
 
 /// A file and its overrides. Offsets past the end of the text stand for the overrides, one each, so
@@ -81,7 +87,12 @@ impl<'a> Source<'a> {
 
     pub fn parse(&self) -> Result<DeTable<'_>, Error> {
         let mut root = DeTable::parse(self.text)
-            .map_err(|error| self.error(&error.span().unwrap_or_default(), error.message()))?
+            .map_err(|error| {
+                self.error(
+                    &error.span().unwrap_or_default(),
+                    format!("{}{}", error.message(), hidden_cause(self.text)),
+                )
+            })?
             .into_inner();
         for (index, change) in self.overrides.iter().enumerate() {
             let at = self.text.len() + 1 + index;

@@ -5,6 +5,7 @@
 
 mod calls;
 mod cleanup;
+mod dry_run;
 mod journal;
 mod life;
 mod reload;
@@ -17,6 +18,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use calls::Calls;
 pub use cleanup::{CleanedUp, clean_up};
+pub use dry_run::dry_run;
 use journal::Journal;
 pub use life::{Controls, serve};
 pub use setup::{Services, Setup};
@@ -178,12 +180,16 @@ impl Daemon {
         }
     }
 
+    fn plan(&mut self, now: Instant) -> Plan {
+        self.snapshot.allowance = self.calls.services.github.allowance();
+        self.snapshot.clock = jiff::Timestamp::now();
+        plan(&self.calls.setup.config, &self.snapshot, now)
+    }
+
     /// Plans, and sets the plan in motion.
     fn act(&mut self) {
         let (setup, now) = (self.calls.setup.clone(), Instant::now());
-        self.snapshot.allowance = self.calls.services.github.allowance();
-        self.snapshot.clock = jiff::Timestamp::now();
-        let plan = plan(&setup.config, &self.snapshot, now);
+        let plan = self.plan(now);
         self.journal.record(&plan, &self.snapshot);
         (self.observer)(&self.snapshot, &plan);
         self.snapshot.commit(&plan, now);

@@ -2,6 +2,7 @@
 
 mod container;
 mod event;
+mod finding;
 mod identity;
 mod job;
 mod label;
@@ -15,6 +16,7 @@ mod workload;
 
 pub use container::*;
 pub use event::*;
+pub use finding::*;
 pub use identity::*;
 pub use job::*;
 pub use label::*;

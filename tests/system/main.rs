@@ -9,6 +9,7 @@ mod deploy;
 mod docker;
 mod kubernetes;
 mod lifecycle;
+mod newcomers;
 mod nomad;
 mod openapi;
 mod process;

@@ -1,6 +1,7 @@
 //! One Docker host: a container for each runner, and more for its init steps and sidecars.
 
 mod dialect;
+pub(super) mod doctor;
 mod engine;
 mod images;
 mod launch;

@@ -40,8 +40,11 @@ pub enum Change<T> {
 impl Api {
     /// `group` is the path of an API version, such as `apis/batch/v1`.
     pub fn new(client: &Client, group: &str, plural: &'static str) -> Self {
-        let path = format!("/{group}/namespaces/{}/{plural}", client.default_namespace());
-        Self { client: client.clone(), requests: Request::new(path), plural }
+        Self::cluster_wide(client, &format!("{group}/namespaces/{}", client.default_namespace()), plural)
+    }
+
+    pub fn cluster_wide(client: &Client, group: &str, plural: &'static str) -> Self {
+        Self { client: client.clone(), requests: Request::new(format!("/{group}/{plural}")), plural }
     }
 
     /// Leaves a connection open for the next call, if it can. A new one costs a handshake, and then
@@ -52,8 +55,17 @@ impl Api {
 
     /// The new object, or nothing if one has its name already.
     pub async fn create<T: DeserializeOwned>(&self, object: &Value) -> Result<Option<T>> {
+        self.post(object, "").await
+    }
+
+    /// Has `object` validated and admitted, and not stored.
+    pub async fn dry_run(&self, object: &Value) -> Result<()> {
+        self.post::<Ignored>(object, "&dryRun=All").await.map(drop)
+    }
+
+    async fn post<T: DeserializeOwned>(&self, object: &Value, options: &str) -> Result<Option<T>> {
         // Without it, a misspelt field is dropped with a warning that nobody sees.
-        let url = format!("{}?fieldValidation=Strict", self.requests.url_path);
+        let url = format!("{}?fieldValidation=Strict{options}", self.requests.url_path);
         let request = http::Request::post(url).header(http::header::CONTENT_TYPE, "application/json");
         self.call("create", request.body(serde_json::to_vec(object)?)?, Status::is_already_exists).await
     }

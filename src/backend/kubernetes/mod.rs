@@ -8,6 +8,7 @@ mod api;
 mod client;
 mod delivery;
 mod dialect;
+pub(super) mod doctor;
 mod document;
 mod objects;
 mod plumbing;

@@ -5,6 +5,7 @@
 
 mod delivery;
 mod dialect;
+pub(super) mod doctor;
 mod lint;
 mod plumbing;
 mod status;

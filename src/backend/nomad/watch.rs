@@ -27,7 +27,7 @@ use crate::{
 };
 
 /// A stream that works begins with a heartbeat. One that is refused answers 200, and stays silent.
-const FIRST_LINE_TIMEOUT: Duration = Duration::from_secs(2);
+pub const FIRST_LINE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Nomad sends a heartbeat every 30 s.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(45);
 const MAX_LINE_BYTES: usize = 64 << 20;
@@ -121,7 +121,7 @@ pub async fn run(client: &Client, owner: &Owner, report: Reporter<'_>) -> Result
     bail!("Nomad closed its event stream")
 }
 
-async fn open(client: &Client) -> Result<impl Stream<Item = Result<String>> + Unpin + use<>> {
+pub async fn open(client: &Client) -> Result<impl Stream<Item = Result<String>> + Unpin + use<>> {
     let topics = ["Job", "Allocation", "Evaluation"].map(|topic| ("topic", topic));
     let response = client.open(client.request(Method::GET, "event/stream").query(&topics)).await?;
     let bytes = StreamReader::new(response.bytes_stream().map_err(std::io::Error::other));

@@ -3,6 +3,7 @@
 mod account;
 mod brief;
 mod dialect;
+pub(super) mod doctor;
 mod host;
 mod record;
 mod supervisor;
@@ -65,8 +66,7 @@ impl Processes {
         let settings = config.process.as_ref().context("the config has no [process] table")?;
         host::hide_memory().context("cannot hide the dispatcher's memory from runners")?;
         let identity = Identity::look_up(&settings.user)?;
-        let directory =
-            settings.directory.clone().map_or_else(|| default_directory(&config.environment), Ok)?;
+        let directory = directory(config)?;
         let directory =
             claim(&directory).with_context(|| format!("cannot keep runners in {}", directory.display()))?;
         let runner_dir = settings.runner_dir.as_ref().map(|path| {
@@ -188,6 +188,16 @@ async fn end_processes(record: &Record) -> io::Result<()> {
         }
         sleep(Duration::from_millis(20)).await;
     }
+}
+
+/// Whether the directory for runners has been made.
+pub fn has_directory(config: &Config) -> bool {
+    directory(config).is_ok_and(|directory| directory.exists())
+}
+
+fn directory(config: &Config) -> Result<PathBuf> {
+    let set = config.process.as_ref().and_then(|settings| settings.directory.clone());
+    set.map_or_else(|| default_directory(&config.environment), Ok)
 }
 
 fn default_directory(environment: &Environment) -> Result<PathBuf> {

@@ -13,7 +13,7 @@ use url::Url;
 use super::{Error, table::Table};
 use crate::model::{self, SecretSource, Value};
 
-const POLL_INTERVAL: Duration = Duration::from_secs(2);
+pub const POLL_INTERVAL: Duration = Duration::from_secs(2);
 /// With a webhook, polling only repairs.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(15);
 

@@ -19,8 +19,8 @@ use futures::{FutureExt, StreamExt, future::OptionFuture, stream::FuturesUnorder
 use http::StatusCode;
 use pace::{Pace, visit};
 use picture::Picture;
-pub use reader::Reader;
 use reader::{Pending, Reading};
+pub use reader::{Reader, directory_path};
 use tokio::{
     sync::watch,
     time::{Instant, sleep_until},

@@ -49,6 +49,14 @@ pub struct Reader<'a> {
     pub owner: &'a Owner,
 }
 
+/// Where an organization's repositories are listed. By name, so that a push changes only one page.
+pub fn directory_path(login: &Login, owner: &str) -> String {
+    match login {
+        Login::Token(_) => format!("/orgs/{owner}/repos?sort=full_name&"),
+        Login::App(_) => "/installation/repositories?".into(),
+    }
+}
+
 impl<'a> Reader<'a> {
     pub fn registrations(self, known: &Pages<Registration>) -> Pending<'a> {
         let ours = move |runner: wire::Runner| runner.into_model(self.owner);
@@ -56,11 +64,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn directory(self, owner: Name, known: &Pages<wire::Entry>) -> Pending<'a> {
-        // By name, so that a push changes only one page.
-        let path = match self.settings.login {
-            Login::Token(_) => format!("/orgs/{owner}/repos?sort=full_name&"),
-            Login::App(_) => "/installation/repositories?".into(),
-        };
+        let path = directory_path(&self.settings.login, &owner);
         let served = move |entry: wire::Entry| {
             (entry.archived != Some(true) && self.settings.repositories.include(&entry.full_name))
                 .then_some(entry)
