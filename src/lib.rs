@@ -12,6 +12,7 @@ pub mod model;
 pub mod nomad;
 mod pem;
 pub mod plan;
+pub mod report;
 pub mod secrets;
 pub mod server;
 pub mod sim;

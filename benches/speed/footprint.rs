@@ -17,7 +17,7 @@ use crate::{
     support::{Cluster, Dispatcher},
 };
 
-const FLEET: usize = 5000;
+pub const FLEET: usize = 5000;
 
 pub async fn idle(source: Source) -> String {
     let rig = Rig::new(Backend::Nomad).await;
@@ -38,18 +38,27 @@ pub async fn dozen() -> String {
     peak_memory(&dispatcher)
 }
 
-/// Registering so many would take half an hour, so the dispatcher finds them, as after a restart.
-/// Each has a queued job, and waits for a node.
 pub async fn fleet() -> String {
     let cluster = Cluster::private("").await;
     let rig = Rig::without_nodes(&cluster).await;
+    fill(&rig).await;
+    let dispatcher = rig.start(Source::Poll).await;
+    // Long enough for every page of GitHub's, and a second listing of Nomad's.
+    sleep(Duration::from_secs(75)).await;
+    let added = rig.github.counts().registered - FLEET;
+    format!("{} with {FLEET} runners; it launched {added} more", peak_memory(&dispatcher))
+}
+
+/// Registering so many would take half an hour, so the dispatcher finds them, as after a restart.
+/// Each has a queued job, and waits for a node.
+pub async fn fill(rig: &Rig) {
     let setup = rig.setup(Source::Poll, 0);
     let config = Config::load(&setup.config_path(), rig.nomad().env().into_iter().collect()).unwrap();
     let profile = config.pools.fit(&[LABEL].into_iter().collect()).unwrap().profile();
     for _ in 0..FLEET {
         rig.github.register(OURS, config.owner.new_runner().as_str(), &[LABEL]).unwrap();
     }
-    let floor = Floor::new(&rig).await;
+    let floor = Floor::new(rig).await;
     let jobs = rig.github.registrations().into_iter().map(|registration| {
         let (dispatcher, profile) = (config.name.clone(), profile.clone());
         let mut job = floor.nomad_job(&registration.name, "");
@@ -59,12 +68,6 @@ pub async fn fleet() -> String {
     });
     stream::iter(jobs).for_each_concurrent(32, |job| floor.submit(job)).await;
     rig.queue(OURS, "job", FLEET);
-
-    let dispatcher = rig.start(Source::Poll).await;
-    // Long enough for every page of GitHub's, and a second listing of Nomad's.
-    sleep(Duration::from_secs(75)).await;
-    let added = rig.github.counts().registered - FLEET;
-    format!("{} with {FLEET} runners; it launched {added} more", peak_memory(&dispatcher))
 }
 
 fn peak_memory(dispatcher: &Dispatcher) -> String {

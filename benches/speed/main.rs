@@ -7,6 +7,7 @@ mod floor;
 mod footprint;
 mod handover;
 mod latency;
+mod observing;
 mod planning;
 mod rig;
 #[path = "../../tests/support/mod.rs"]
@@ -41,6 +42,7 @@ async fn main() {
     add("planning".into(), planning::measure().boxed_local());
     add("memory/dozen".into(), footprint::dozen().boxed_local());
     add("memory/fleet".into(), footprint::fleet().boxed_local());
+    add("observing/fleet".into(), observing::fleet().boxed_local());
 
     // Cargo adds `--bench`, and nothing under `cargo test`.
     let (flags, words): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|word| word.starts_with("--"));

@@ -60,7 +60,7 @@ fn time(queued: u64, runners: u64) -> Duration {
             let profile = config.pools.fit(&labels).unwrap().profile();
             let metadata =
                 Some(Metadata { dispatcher: config.name.clone(), profile, registration: RegistrationId(id) });
-            workloads.push(Observed { runner, metadata, phase: Phase::Running });
+            workloads.push(Observed { runner, metadata, phase: Phase::Running, node: None });
         }
         jobs.push(Job {
             id: JobId(id),
@@ -71,6 +71,8 @@ fn time(queued: u64, runners: u64) -> Duration {
             labels,
             status: if is_running { JobStatus::Running } else { JobStatus::Queued },
             created: jiff::Timestamp::from_second(run as i64).unwrap(),
+            started: None,
+            ended: None,
             runner: runner.filter(|_| is_running),
         });
     }

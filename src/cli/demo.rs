@@ -10,9 +10,10 @@ use super::{Common, logging, run::termination, say};
 use crate::{
     backend,
     config::Config,
-    daemon::{Daemon, Services, Setup},
+    daemon::{Controls, Daemon, Services, Setup},
     model::BackendKind,
     sim::{self, Behaviour, Conclusion, Event, GitHub, Job, Settings, Workflow},
+    web::Web,
 };
 
 const REPOSITORY: &str = "example/widgets";
@@ -49,7 +50,10 @@ impl Demo {
         let services = Services::connect(&setup.config).await?;
         let processes = services.backends[&BackendKind::Process].clone();
 
-        say("The dispatcher is real. GitHub is simulated, and each runner is a local process.\n");
+        say("The dispatcher is real. GitHub is simulated, and each runner is a local process.");
+        let controls = Controls::default();
+        let web = Web::start(&setup.config, &controls).await?;
+        web.address.inspect(|address| say(format!("The status page is at http://{address}/\n")));
         let jobs = self.jobs.map(usize::from);
         let mut outcome = Ok(());
         let show = async {
@@ -61,7 +65,7 @@ impl Demo {
                 () = interrupted => jobs.map_or(Ok(()), |_| bail!("interrupted")),
             };
         };
-        Daemon::new(setup, services).run(show).await;
+        Daemon::controlled(setup, services, controls).run(show).await;
 
         // A daemon leaves its runners alone when it stops, but these have no GitHub to go on with.
         for workload in backend::list(&*processes).await? {
@@ -77,6 +81,7 @@ fn config(github: &GitHub, directory: &Path) -> Result<Config> {
     let (url, user) = (github.url(REPOSITORY), i64::from(nix::unistd::geteuid().as_raw()));
     let text = toml::toml! {
         name = "demo"
+        listen = "127.0.0.1:0"
         github = { url = url }
         process = { user = user, directory = "runners" }
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use futures::future::try_join_all;
 use reqwest::Method;
 use serde_json::json;
@@ -50,13 +50,7 @@ impl Drain {
         let config = self.origin.config(common)?;
         // Afresh each time, so that a copy that is started or stopped meanwhile counts.
         let ask_all = async |method: Method| -> Result<Vec<Report>> {
-            let daemons = Client::find(&config.environment, Some(&config.owner))?;
-            ensure!(
-                !daemons.is_empty(),
-                "this user runs no dispatcher named `{}` on this host\n  \
-                 fix: run this where the daemon runs, as its user and with its config and environment",
-                config.name
-            );
+            let daemons = Client::of(&config)?;
             let answers =
                 try_join_all(daemons.iter().map(|daemon| daemon.call(method.clone(), PATH))).await?;
             answers.iter().map(|answer| Ok(serde_json::from_str(answer)?)).collect()

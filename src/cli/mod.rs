@@ -9,12 +9,15 @@ mod drain;
 mod findings;
 mod health;
 mod init;
+mod inquiry;
 mod lint;
 mod logging;
 mod origin;
 mod render;
 mod run;
 mod schema;
+mod status;
+mod why;
 
 use std::{io::Write, path::PathBuf, process::ExitCode};
 
@@ -76,6 +79,10 @@ enum Command {
     Lint(lint::Lint),
     /// Print what a job with these labels would launch
     Render(render::Render),
+    /// Show the pools, queue, runners and recent failures of the daemon on this host
+    Status(status::Status),
+    /// Ask the daemon on this host why a job is waiting, and what to do about it
+    Why(why::Why),
     /// Have the daemon on this host stop launching, and wait for its busy runners
     Drain(drain::Drain),
     /// With no daemon running, remove all that this dispatcher owns and no job uses
@@ -123,6 +130,8 @@ pub fn main() -> ExitCode {
         Command::Schema(schema) => schema.run(),
         Command::Completions(completions) => completions.run(),
         Command::Render(render) => render.run(&common),
+        Command::Status(status) => return common.exit(block_on(status.run(&common)).flatten()),
+        Command::Why(why) => return common.exit(block_on(why.run(&common)).flatten()),
         Command::Drain(drain) => block_on(drain.run(&common)).flatten(),
         Command::Cleanup(cleanup) => block_on(cleanup.run(&common)).flatten(),
         Command::Health(health) => block_on(health.run(&common)).flatten(),

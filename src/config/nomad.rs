@@ -11,6 +11,8 @@ use crate::model::SecretSource;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Nomad {
     pub address: NomadAddress,
+    /// Where a browser finds Nomad, for the status page's links.
+    pub ui: Option<Url>,
     pub namespace: String,
     pub region: Option<String>,
     pub token: Option<SecretSource>,
@@ -35,6 +37,7 @@ pub enum NomadAddress {
 #[serde(default)]
 struct Keys {
     address: Option<NomadAddress>,
+    ui: Option<Url>,
     namespace: Option<String>,
     region: Option<String>,
     token: Option<SecretSource>,
@@ -95,8 +98,17 @@ impl Nomad {
             };
         let is_true = |value: &str| ["1", "t", "true"].contains(&value.to_lowercase().as_str());
 
+        let ui = match (keys.ui, &address) {
+            (Some(ui), _) if !["http", "https"].contains(&ui.scheme()) => {
+                return Err(error("ui", "", "write the address as a browser shows it, with http or https"));
+            }
+            (None, NomadAddress::Http(address)) => Some(address.clone()),
+            (ui, _) => ui,
+        };
+
         Ok(Self {
             address,
+            ui,
             namespace,
             region: text(keys.region, "NOMAD_REGION"),
             token: keys.token.or_else(|| {

@@ -73,6 +73,7 @@ fn github() -> Vec<Key> {
 fn nomad() -> Vec<Key> {
     vec![
         ("address", text(), "Begins with http://, https:// or unix://"),
+        ("ui", text(), "Where the status page links to. Default: `address`"),
         ("namespace", text(), "Where runners run"),
         ("region", text(), "Default: NOMAD_REGION"),
         ("token", defined("secret"), "Default: NOMAD_TOKEN"),

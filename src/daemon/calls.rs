@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
+use tokio::time::Instant;
 
 use super::{Services, Setup};
 use crate::{
@@ -53,6 +54,7 @@ impl Calls {
         let credential = credential?;
         launched.registration = Some(credential.registration);
         let document = document?;
+        launched.registered = Some(Instant::now());
 
         let target = Target::Env(JIT_CONFIG_VARIABLE.into());
         secrets.push(Delivery { container: Container::MAIN.into(), target, value: credential.jit_config });

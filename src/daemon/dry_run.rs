@@ -60,6 +60,8 @@ impl Daemon {
         for (runner, _) in std::mem::take(&mut plan.actions) {
             self.snapshot.runners.remove(&runner);
         }
+        // Nor must the history, which no listener reads.
+        self.history = Default::default();
         self.journal.record(&plan, &self.snapshot);
         self.wants.send_if_modified(|wants| std::mem::replace(wants, plan.wants) != *wants);
 

@@ -6,7 +6,7 @@ use tracing::{debug, info, warn};
 
 use super::News;
 use crate::{
-    model::{BackendReport, GitHubReport, Job, JobId, JobStatus, Phase},
+    model::{BackendReport, GitHubReport, Job, JobId, JobStatus},
     plan::{Action, Fate, Plan, Reason, Snapshot},
 };
 
@@ -41,11 +41,9 @@ impl Journal {
         for (id, action) in &plan.actions {
             let (Action::Retire(fate), Some(runner)) = (action, snapshot.runners.get(id)) else { continue };
             let shape = runner.profile.as_ref().map(|profile| tracing::field::display(&profile.shape));
-            match (fate, runner.phase()) {
+            match (fate, runner.death_in_job()) {
                 (Fate::Failed(cause), _) => warn!(runner = %id, shape, cause = &**cause, "a runner failed"),
-                (Fate::Finished, Some(Phase::Ended { reason, exit_code }))
-                    if *exit_code != Some(0) && runner.is_busy() =>
-                {
+                (Fate::Finished, Some(reason)) => {
                     warn!(runner = %id, shape, cause = reason, "a runner died during its job");
                 }
                 // Those of our own making are there from the start, or follow a launch that we saw fail.

@@ -5,7 +5,7 @@ use futures::Stream;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::{Calls, Daemon, Services, Setup, Status, reload, standby::Election};
+use super::{Calls, Daemon, Desk, Services, Setup, Status, reload, standby::Election};
 use crate::github;
 
 /// What a daemon shares with its listeners. It outlives the loop, which begins anew with each term
@@ -15,6 +15,7 @@ pub struct Controls {
     pub status: watch::Sender<Status>,
     /// Whether the operator wants a drain.
     pub drain: watch::Sender<bool>,
+    pub desk: Desk,
 }
 
 /// Runs a dispatcher until `stop`. Each of `reloads` is the config as just read again.

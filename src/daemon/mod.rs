@@ -5,6 +5,7 @@
 
 mod calls;
 mod cleanup;
+mod desk;
 mod dry_run;
 mod journal;
 mod life;
@@ -18,6 +19,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use calls::Calls;
 pub use cleanup::{CleanedUp, clean_up};
+pub use desk::Desk;
 pub use dry_run::dry_run;
 use journal::Journal;
 pub use life::{Controls, serve};
@@ -31,8 +33,9 @@ use tokio::{
 };
 
 use crate::{
-    model::{BackendKind, BackendReport, GitHubReport, RunnerId, Wants},
-    plan::{Action, Duty, Outcome, Plan, Snapshot, plan},
+    model::{BackendKind, BackendReport, GitHubReport, JobId, RunnerId, Wants},
+    plan::{Action, Duty, Outcome, Plan, Reason, Snapshot, plan},
+    report::History,
 };
 
 /// Deadlines pass without any news, so the loop also plans this often.
@@ -56,6 +59,10 @@ pub struct Daemon {
     calls: Calls,
     snapshot: Snapshot,
     journal: Journal,
+    history: History,
+    /// From the last plan.
+    waits: Vec<(JobId, Reason)>,
+    questions: mpsc::Receiver<desk::Question>,
     observer: Observer,
     wants: watch::Sender<Wants>,
     reloads: watch::Receiver<Calls>,
@@ -70,7 +77,12 @@ pub struct Daemon {
 impl Daemon {
     /// A loop on its own, which nobody reloads or drains.
     pub fn new(setup: Setup, services: Services) -> Self {
-        Self::directed(watch::channel(Calls::new(setup, services)).1, Controls::default())
+        Self::controlled(setup, services, Controls::default())
+    }
+
+    /// A loop that listeners can reach through `controls`.
+    pub fn controlled(setup: Setup, services: Services, controls: Controls) -> Self {
+        Self::directed(watch::channel(Calls::new(setup, services)).1, controls)
     }
 
     fn directed(mut reloads: watch::Receiver<Calls>, controls: Controls) -> Self {
@@ -79,6 +91,9 @@ impl Daemon {
             calls,
             snapshot: Snapshot::new(Instant::now()),
             journal: Journal::default(),
+            history: History::default(),
+            waits: Vec::new(),
+            questions: controls.desk.open(),
             observer: Box::new(|_, _| {}),
             wants: watch::Sender::default(),
             reloads,
@@ -149,7 +164,7 @@ impl Daemon {
         let _ = timeout(if self.snapshot.is_empty() { HEARTBEAT } else { TICK }, self.listen()).await;
     }
 
-    /// Waits for news, and takes in all there is.
+    /// Waits for news, and takes in all there is. Questions are answered meanwhile.
     async fn listen(&mut self) {
         let mut batch = Vec::new();
         while batch.is_empty() {
@@ -160,11 +175,13 @@ impl Daemon {
                     assert!(!ended.is_err_and(|error| error.is_panic()), "a watch or a call has panicked");
                 }
                 _ = self.news.1.recv_many(&mut batch, usize::MAX) => {}
+                Some(question) = self.questions.recv() => question(&self.view(), &self.calls),
             }
         }
         let (now, mut reload) = (Instant::now(), None);
         for news in batch {
             self.journal.hear(&news, &self.snapshot);
+            self.remember(&news, now);
             match news {
                 News::GitHub(report) => self.snapshot.hear_github(report, now),
                 News::Backend(kind, report) => self.snapshot.hear_backend(kind, report, now),
@@ -191,6 +208,7 @@ impl Daemon {
         let (setup, now) = (self.calls.setup.clone(), Instant::now());
         let plan = self.plan(now);
         self.journal.record(&plan, &self.snapshot);
+        self.history.hear_plan(&plan, &self.snapshot, now);
         (self.observer)(&self.snapshot, &plan);
         self.snapshot.commit(&plan, now);
         self.wants.send_if_modified(|wants| std::mem::replace(wants, plan.wants) != *wants);
@@ -206,6 +224,8 @@ impl Daemon {
                 self.spawn(runner.clone(), self.calls.clone().clean_up(runner, step));
             }
         }
+        self.waits = plan.waits;
+        self.sample(now);
         self.controls.status.send_modify(|status| status.note(&setup.config, &self.snapshot));
     }
 

@@ -8,7 +8,7 @@ use std::{collections::VecDeque, time::Duration};
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use crate::model::Allowance;
+use crate::model::{self, Allowance};
 
 const MINUTE: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(3600);
@@ -29,6 +29,8 @@ pub struct Budget {
     /// When the reads so far would be over if they had been evenly spaced.
     reads_due: Instant,
     quota: Option<Quota>,
+    /// For operators. Our own pace goes by `quota`.
+    pub reported: Option<model::Quota>,
     /// When each write of the last minute was answered, or for a removal, sent.
     registrations: VecDeque<Instant>,
     removals: VecDeque<Instant>,
@@ -47,7 +49,15 @@ struct Quota {
 impl Budget {
     pub fn new(now: Instant) -> Self {
         let (registrations, removals) = Default::default();
-        Self { reads_due: now, quota: None, registrations, removals, silence: None, slowdown: (1, now) }
+        Self {
+            reads_due: now,
+            quota: None,
+            reported: None,
+            registrations,
+            removals,
+            silence: None,
+            slowdown: (1, now),
+        }
     }
 
     /// When a read may be sent and still leave `reserve` reads for more pressing ones.

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep_until};
 
 pub use super::request::{Error, Reply, Request};
 use super::{Transport, auth::Auth, budget::Budget};
-use crate::{config, secrets::Secrets};
+use crate::{config, model::Quota, secrets::Secrets};
 
 /// A place in the queue of reads.
 #[must_use]
@@ -84,6 +84,8 @@ impl Client {
         let is_core = reply.header("x-ratelimit-resource").is_none_or(|resource| resource == "core");
         if let Some(limit) = reply.number("x-ratelimit-limit").filter(|_| is_core) {
             self.budget().note_quota(limit, now + left, now);
+            let figures = reply.number("x-ratelimit-remaining").zip(Timestamp::now().checked_add(left).ok());
+            self.budget().reported = figures.map(|(remaining, resets)| Quota { limit, remaining, resets });
         }
         if reply.is_quota_spent() {
             self.fall_silent(left, "the hourly quota is spent");

@@ -5,6 +5,7 @@ mod auth;
 mod budget;
 mod client;
 mod doctor;
+mod lookup;
 mod pages;
 mod poll;
 mod request;
@@ -27,7 +28,7 @@ pub use webhook::listen;
 
 use crate::{
     config::{Config, Watch},
-    model::{Allowance, Fit, GitHubReport, RegistrationId, Removal, RunnerId, Wants},
+    model::{Allowance, Fit, GitHubReport, Job, JobId, Quota, RegistrationId, Removal, RunnerId, Wants},
     secrets::Secrets,
 };
 
@@ -56,6 +57,12 @@ pub trait Source: Send + Sync {
 
     /// Not counting calls of [`register`](Self::register) that have yet to return.
     fn allowance(&self) -> Allowance;
+
+    /// Absent until GitHub has said, and where it has none.
+    fn quota(&self) -> Option<Quota>;
+
+    /// The job that has this id in the REST API, if there is one.
+    async fn look_up(&self, repository: &str, id: JobId) -> Result<Option<Job>, Error>;
 
     /// Never repeated: the credential in a reply that was lost cannot be had again.
     async fn register(&self, runner: &RunnerId, fit: &Fit) -> Result<Credential, Error>;

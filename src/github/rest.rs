@@ -16,13 +16,14 @@ use super::{
     Credential, Reporter, Source, Transport,
     access::{self, Access},
     client::{Client, Error, Request},
+    lookup,
     poll::{Poller, Reader},
     webhook::Receiver,
     wire,
 };
 use crate::{
     config::{self, Config},
-    model::{Allowance, Fit, Owner, RegistrationId, Removal, RunnerId, Wants},
+    model::{Allowance, Fit, Job, JobId, Owner, Quota, RegistrationId, Removal, RunnerId, Wants},
     secrets::Secrets,
 };
 
@@ -97,6 +98,14 @@ impl Source for Rest {
 
     fn allowance(&self) -> Allowance {
         self.client.budget().allowance(Instant::now())
+    }
+
+    fn quota(&self) -> Option<Quota> {
+        self.client.budget().reported
+    }
+
+    async fn look_up(&self, repository: &str, id: JobId) -> Result<Option<Job>, Error> {
+        lookup::job(&self.client, &self.owner, repository, id).await
     }
 
     async fn register(&self, runner: &RunnerId, fit: &Fit) -> Result<Credential, Error> {

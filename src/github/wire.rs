@@ -93,6 +93,8 @@ pub struct Job {
     pub status: String,
     labels: Option<Labels>,
     created_at: Option<Timestamp>,
+    started_at: Option<Timestamp>,
+    completed_at: Option<Timestamp>,
     runner_name: Option<String>,
 }
 
@@ -115,6 +117,8 @@ impl Job {
             labels: self.labels.unwrap_or_default(),
             status,
             created: self.created_at.unwrap_or_default(),
+            started: self.started_at.filter(|_| has_begun),
+            ended: self.completed_at,
             runner: self.runner_name.filter(|_| has_begun).and_then(|name| owner.claim(&name)),
         }
     }

@@ -1,9 +1,10 @@
 //! What GitHub and the backends report. Each report states how things are, never a +1 or -1, so
 //! one that is lost or repeated does no lasting harm.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::{Job, JobId, Metadata, Registration, RunId, RunnerId};
@@ -40,6 +41,8 @@ pub struct Observed {
     pub runner: RunnerId,
     pub metadata: Option<Metadata>,
     pub phase: Phase,
+    /// Where a cluster has placed it.
+    pub node: Option<Arc<str>>,
 }
 
 /// How far a workload has come. The texts are the backend's own words, for an operator to read.
@@ -82,6 +85,14 @@ pub struct Allowance {
     pub registrations: usize,
     /// Until when GitHub has told us to be silent, if it has.
     pub refused_until: Option<Timestamp>,
+}
+
+/// GitHub's hourly quota of requests, as it last said. The credential's other users draw on it too.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Quota {
+    pub limit: u32,
+    pub remaining: u32,
+    pub resets: Timestamp,
 }
 
 /// GitHub's answer when asked to remove a registration.

@@ -48,6 +48,9 @@ pub struct Job {
     pub labels: Labels,
     pub status: JobStatus,
     pub created: Timestamp,
+    /// Like `created`, these are by GitHub's clock. They are absent where it has not said.
+    pub started: Option<Timestamp>,
+    pub ended: Option<Timestamp>,
     /// The runner that took the job, if it is one of ours.
     pub runner: Option<RunnerId>,
 }

@@ -28,7 +28,8 @@ impl Lane {
         Self::read(label).is_some_and(|other| other.pool.eq_ignore_ascii_case(&self.pool))
     }
 
-    fn read(label: &Label) -> Option<Self> {
+    /// The lane that `label` stands for, if any.
+    pub fn read(label: &Label) -> Option<Self> {
         let (pool, key) = label.as_str().strip_prefix(Self::MARK)?.split_once('/')?;
         Some(Self { pool: pool.into(), key: key.into() })
     }

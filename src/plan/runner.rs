@@ -208,6 +208,18 @@ impl Runner {
         is_idle.then_some(self.registration.since)
     }
 
+    pub fn has_done_its_job(&self) -> bool {
+        matches!(self.work, Work::Done(..))
+    }
+
+    /// How its workload ended, if that cut a job short.
+    pub fn death_in_job(&self) -> Option<&str> {
+        match self.phase()? {
+            Phase::Ended { reason, exit_code } if *exit_code != Some(0) && self.is_busy() => Some(reason),
+            _ => None,
+        }
+    }
+
     /// Whether it may have taken a job that we still have as queued. `read` is how far GitHub's
     /// jobs have been read.
     pub fn is_unconfirmed(&self, read: Option<Instant>) -> bool {

@@ -75,6 +75,8 @@ pub struct Launched {
     /// Whether GitHub was asked. If so, there may be a registration even without an id.
     pub asked_github: bool,
     pub registration: Option<RegistrationId>,
+    /// When it had both the registration and the backend's document.
+    pub registered: Option<Instant>,
     /// Whether the backend was asked. If so, there may be a workload even after an error.
     pub asked_backend: bool,
     /// Absent if the launch went through.
@@ -179,7 +181,7 @@ impl Snapshot {
             }
             BackendReport::Gone(runner) if self.runners.contains_key(&runner) => {
                 let phase = Phase::Ended { reason: "its workload was removed".into(), exit_code: None };
-                self.note_workload(backend, Observed { runner, metadata: None, phase }, now);
+                self.note_workload(backend, Observed { runner, metadata: None, phase, node: None }, now);
             }
             BackendReport::Gone(_) => {}
         }

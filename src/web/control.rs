@@ -100,6 +100,18 @@ impl Client {
         sockets.filter(|socket| !is_dead(socket)).map(connect).collect()
     }
 
+    /// The copies that run `config`. There is at least one.
+    pub fn of(config: &Config) -> Result<Vec<Self>> {
+        let daemons = Self::find(&config.environment, Some(&config.owner))?;
+        ensure!(
+            !daemons.is_empty(),
+            "this user runs no dispatcher named `{}` on this host\n  \
+             fix: run this where the daemon runs, as its user and with its config and environment",
+            config.name
+        );
+        Ok(daemons)
+    }
+
     /// The body of the answer. That of a refusal is the error.
     pub async fn call(&self, method: Method, path: &str) -> Result<String> {
         let response = self.0.request(method, format!("http://localhost{path}")).send().await;

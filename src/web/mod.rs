@@ -1,8 +1,11 @@
-//! What the daemon serves. Everything here reads a published [`Status`], and never waits for the loop.
+//! What the daemon serves. Health reads a published [`Status`], and reports are asked of the loop.
 
 pub mod control;
 pub mod drain;
+mod guard;
 mod health;
+mod page;
+pub mod report;
 
 use std::{
     io::ErrorKind,
@@ -10,7 +13,6 @@ use std::{
 };
 
 use anyhow::Result;
-use axum::Router;
 use tokio::{sync::watch, task::JoinSet};
 use tracing::warn;
 
@@ -26,6 +28,8 @@ type Published = watch::Receiver<Status>;
 
 /// The daemon's listeners. Dropping this closes them.
 pub struct Web {
+    /// Where the status page is.
+    pub address: Option<SocketAddr>,
     _servers: JoinSet<std::convert::Infallible>,
     _socket: Option<control::SocketFile>,
 }
@@ -33,15 +37,20 @@ pub struct Web {
 impl Web {
     pub async fn start(config: &Config, controls: &Controls) -> Result<Self> {
         // What is safe to show a whole network, and what names repositories, jobs and runners.
-        let public = health::routes().with_state(controls.status.subscribe());
-        let private = Router::new().merge(public.clone());
+        let public =
+            health::routes().with_state(controls.status.subscribe()).merge(report::metrics(controls.clone()));
+        let private = public.clone().merge(report::status(controls.clone())).merge(page::routes());
 
         let mut servers = JoinSet::new();
         if let Some(address) = config.health_listen {
             servers.spawn(serve(bind("health_listen", address).await?, public));
         }
+        let mut address = None;
         match bind("listen", config.listen.unwrap_or(DEFAULT_LISTEN)).await {
-            Ok(listener) => drop(servers.spawn(serve(listener, private.clone()))),
+            Ok(listener) => {
+                let routes = guard::protect(private.clone(), *address.insert(listener.local_addr()?));
+                servers.spawn(serve(listener, routes));
+            }
             Err(error) if config.listen.is_none() && is_taken(&error) => {
                 warn!(address = %DEFAULT_LISTEN, "the default port is taken, so this daemon runs without it; set `listen`");
             }
@@ -49,7 +58,8 @@ impl Web {
         }
         let socket = match control::bind(config) {
             Ok((listener, file)) => {
-                servers.spawn(serve(listener, private.merge(drain::routes(controls.clone()))));
+                let commands = drain::routes(controls.clone()).merge(report::why(controls.clone()));
+                servers.spawn(serve(listener, private.merge(commands)));
                 Some(file)
             }
             Err(error) => {
@@ -57,7 +67,7 @@ impl Web {
                 None
             }
         };
-        Ok(Self { _servers: servers, _socket: socket })
+        Ok(Self { address, _servers: servers, _socket: socket })
     }
 }
 

@@ -129,6 +129,12 @@ impl Dispatcher {
         eventually_some(&format!("a line of the log has {parts:?}"), find).await
     }
 
+    /// Where the listener of this config key first was.
+    pub async fn address(&self, key: &str) -> String {
+        let line = self.logs(&["listening", &format!("key=\"{key}\"")]).await;
+        line.rsplit("address=").next().unwrap().into()
+    }
+
     pub fn pid(&self) -> u32 {
         self.process.id()
     }

@@ -11,6 +11,7 @@ mod kubernetes;
 mod lifecycle;
 mod newcomers;
 mod nomad;
+mod observing;
 mod openapi;
 mod process;
 mod simulation;

@@ -77,7 +77,7 @@ async fn list(
         if matches!(phase, Phase::Ended { .. }) {
             endings.insert(runner.clone(), phase.clone());
         }
-        all.push(Observed { runner, metadata: parts.metadata, phase });
+        all.push(Observed { runner, metadata: parts.metadata, phase, node: None });
     }
     Ok(all)
 }

@@ -3,7 +3,7 @@
 //! A Job that is stuck says nothing, and one that failed does not say why. Its pod tells most, and
 //! Events the rest.
 
-use std::{collections::HashMap, convert::Infallible, pin::pin};
+use std::{collections::HashMap, convert::Infallible, pin::pin, sync::Arc};
 
 use anyhow::{Result, bail};
 use futures::{TryStreamExt, stream::select};
@@ -60,6 +60,7 @@ struct Tracked {
     job: Option<Phase>,
     verdict: Option<Warning>,
     pod: Option<TrackedPod>,
+    node: Option<Arc<str>>,
     /// The latest, and its time.
     warning: Option<(Option<String>, Warning)>,
 }
@@ -84,7 +85,8 @@ impl Tracked {
     }
 
     fn observed(&self, runner: &RunnerId) -> Option<Observed> {
-        Some(Observed { runner: runner.clone(), metadata: self.metadata.clone(), phase: self.phase()? })
+        let node = self.node.clone();
+        Some(Observed { runner: runner.clone(), metadata: self.metadata.clone(), phase: self.phase()?, node })
     }
 
     fn learn(&mut self, meta: &Meta) {
@@ -101,7 +103,10 @@ impl Tracked {
             Some(known) if known.uid == uid && is_over(&known.phase) => known.is_deleted |= is_deleted,
             // A Job that someone suspends and resumes gets a second pod. The one that lives counts.
             Some(known) if known.uid != uid && is_over(&phase) => {}
-            _ => self.pod = Some(TrackedPod { uid, phase, is_deleted }),
+            _ => {
+                self.pod = Some(TrackedPod { uid, phase, is_deleted });
+                self.node = Some(&*pod.spec.node_name).filter(|name| !name.is_empty()).map(Into::into);
+            }
         }
     }
 }

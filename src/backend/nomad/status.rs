@@ -1,6 +1,6 @@
 //! Nomad's allocations and evaluations, read as a phase and a reason.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::Deserialize;
 
@@ -16,6 +16,7 @@ pub struct Allocation {
     pub id: String,
     #[serde(rename = "JobID")]
     pub job_id: String,
+    pub node_name: Option<Arc<str>>,
     client_status: String,
     client_description: Option<String>,
     desired_status: String,

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, HashMap},
     convert::Infallible,
+    sync::Arc,
     time::Duration,
 };
 
@@ -74,20 +75,23 @@ struct Tracked {
     /// Absent while there is only a variable.
     is_over: Option<bool>,
     obstacle: Option<String>,
-    allocations: BTreeMap<String, Phase>,
+    /// Each with its node.
+    allocations: BTreeMap<String, (Phase, Option<Arc<str>>)>,
 }
 
 impl Tracked {
     fn observed(&self, runner: &RunnerId) -> Observed {
         // Some versions of Nomad replace a drained allocation. The one that lives may have a job.
-        let allocation = self.allocations.values().min_by_key(|phase| matches!(phase, Phase::Ended { .. }));
+        let allocation =
+            self.allocations.values().min_by_key(|(phase, _)| matches!(phase, Phase::Ended { .. }));
         let phase = match (allocation, self.is_over) {
             (_, None) => Phase::Partial,
-            (Some(phase), _) => phase.clone(),
+            (Some((phase, _)), _) => phase.clone(),
             (None, Some(true)) => Phase::Ended { reason: "the job is stopped".into(), exit_code: None },
             (None, Some(false)) => Phase::Pending { reason: self.obstacle.clone() },
         };
-        Observed { runner: runner.clone(), metadata: self.metadata.clone(), phase }
+        let node = allocation.and_then(|(_, node)| node.clone());
+        Observed { runner: runner.clone(), metadata: self.metadata.clone(), phase, node }
     }
 }
 
@@ -195,7 +199,7 @@ impl<'a> Picture<'a> {
 
     fn note_allocation(&mut self, allocation: Allocation) -> Option<RunnerId> {
         let (runner, tracked) = self.tracked(&allocation.job_id)?;
-        tracked.allocations.insert(allocation.id.clone(), allocation.phase());
+        tracked.allocations.insert(allocation.id.clone(), (allocation.phase(), allocation.node_name));
         Some(runner)
     }
 

@@ -104,7 +104,12 @@ impl Processes {
                 let entry = entry?;
                 if let Some(runner) = entry.file_name().to_str().and_then(|name| owner.claim(name)) {
                     let record = Record(entry.path());
-                    all.push(Observed { runner, phase: record.phase()?, metadata: record.metadata()? });
+                    all.push(Observed {
+                        runner,
+                        phase: record.phase()?,
+                        metadata: record.metadata()?,
+                        node: None,
+                    });
                 }
             }
             io::Result::Ok(all)

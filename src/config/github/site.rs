@@ -21,6 +21,13 @@ pub enum Scope {
     Enterprise(String),
 }
 
+impl Site {
+    /// `url` without its path.
+    pub fn origin(&self) -> &str {
+        self.url.match_indices('/').nth(2).map_or(&self.url, |(at, _)| &self.url[..at])
+    }
+}
+
 impl Scope {
     pub fn name(&self) -> &str {
         match self {

@@ -179,6 +179,8 @@ fn blank(id: JobId, created: Timestamp) -> Job {
         labels: Labels::default(),
         status: JobStatus::Queued,
         created,
+        started: None,
+        ended: None,
         runner: None,
     }
 }

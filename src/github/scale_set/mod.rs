@@ -43,11 +43,12 @@ use tokio::{
 use tokio_util::task::TaskTracker;
 use visibility::Visibility;
 
-use super::{Credential, Dismantled, Error, Reporter, Source, Transport, access, client::Client};
+use super::{Credential, Dismantled, Error, Reporter, Source, Transport, access, client::Client, lookup};
 use crate::{
     config::{Config, Scope},
     model::{
-        Allowance, Fit, GitHubReport, Lane, Owner, Pool, Pools, RegistrationId, Removal, RunnerId, Wants,
+        Allowance, Fit, GitHubReport, Job, JobId, Lane, Owner, Pool, Pools, Quota, RegistrationId, Removal,
+        RunnerId, Wants,
     },
     secrets::Secrets,
 };
@@ -268,6 +269,14 @@ impl Source for ScaleSets {
 
     fn allowance(&self) -> Allowance {
         self.service.limits().allowance(Instant::now())
+    }
+
+    fn quota(&self) -> Option<Quota> {
+        self.service.client.budget().reported
+    }
+
+    async fn look_up(&self, repository: &str, id: JobId) -> Result<Option<Job>, Error> {
+        lookup::job(&self.service.client, &self.owner, repository, id).await
     }
 
     async fn register(&self, runner: &RunnerId, fit: &Fit) -> Result<Credential, Error> {

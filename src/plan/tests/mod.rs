@@ -94,6 +94,8 @@ impl World {
             labels: labels.iter().collect(),
             status: if runner.is_some() { JobStatus::Running } else { JobStatus::Queued },
             created: jiff::Timestamp::UNIX_EPOCH,
+            started: None,
+            ended: None,
             runner,
         };
         self.snapshot.hear_github(GitHubReport::Jobs(vec![job]), self.now);
@@ -118,10 +120,14 @@ impl World {
         };
         self.next_id += 1;
         let number = RegistrationId(self.next_id);
-        let launched =
-            Launched { asked_github: true, registration: Some(number), asked_backend: true, fate: None };
+        let launched = Launched {
+            asked_github: true,
+            registration: Some(number),
+            asked_backend: true,
+            ..Launched::default()
+        };
         self.snapshot.conclude(&id, Outcome::Launched(launched), now);
-        let observed = Observed { runner: id.clone(), metadata: None, phase };
+        let observed = Observed { runner: id.clone(), metadata: None, phase, node: None };
         self.snapshot.hear_backend(BackendKind::Nomad, BackendReport::Changed(observed), now);
         // A listing begun before the others were launched says nothing about them.
         let all = vec![Registration { runner: id.clone(), id: number, presence }];

@@ -14,7 +14,7 @@ use tokio::{
 };
 
 use super::{command, ready};
-use crate::support::{Dispatcher, PATIENCE, REPOSITORY, Setup};
+use crate::support::{PATIENCE, REPOSITORY, Setup};
 
 async fn github() -> GitHub {
     GitHub::start(Settings::default()).await.unwrap()
@@ -29,11 +29,6 @@ fn setup(github: &GitHub, keys: &str) -> Setup {
     Setup::new(&config).env("GITHUB_TOKEN", github.token())
 }
 
-async fn address(dispatcher: &Dispatcher, key: &str) -> String {
-    let line = dispatcher.logs(&["listening", &format!("key=\"{key}\"")]).await;
-    line.split_once("address=").unwrap().1.into()
-}
-
 async fn ask(method: Method, address: &str, path: &str) -> (u16, String) {
     let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
     let reply = client.request(method, format!("http://{address}{path}")).send().await.unwrap();
@@ -46,7 +41,7 @@ async fn it_is_alive_at_once_and_ready_after_its_first_readings() {
     github.fail(Failure::lasting(PATIENCE).on(Route::ListRuns));
     let dispatcher = setup(&github, "health_listen = '127.0.0.1:0'").start();
     dispatcher.logs(&["watching the backend"]).await;
-    let addresses = [address(&dispatcher, "listen").await, address(&dispatcher, "health_listen").await];
+    let addresses = [dispatcher.address("listen").await, dispatcher.address("health_listen").await];
     for address in &addresses {
         assert_eq!(ask(Method::GET, address, "/healthz").await, (200, "ok\n".into()));
         let not_ready = (503, "GitHub's jobs have not been read yet\n".into());
@@ -127,7 +122,7 @@ async fn no_socket_is_put_where_others_could_open_it() {
 async fn silent_clients_hold_up_only_their_own_listener_and_not_for_ever() {
     let github = github().await;
     let dispatcher = setup(&github, "").start();
-    let address = address(&dispatcher, "listen").await;
+    let address = dispatcher.address("listen").await;
     let mut silent = Vec::new();
     for _ in 0..MAX_CONNECTIONS {
         silent.push(TcpStream::connect(&address).await.unwrap());

@@ -60,6 +60,7 @@ impl Workload {
             Some(job) => job.phase.clone(),
         };
         Observed {
+            node: None,
             runner: runner.clone(),
             metadata: self.job.as_ref().map(|job| job.metadata.clone()),
             phase,

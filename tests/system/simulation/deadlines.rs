@@ -191,7 +191,7 @@ fn a_runner_that_is_retired_during_its_launch_is_not_taken_for_removed() {
         snapshot.begin_launch(runner.clone(), &config.pools.fit(&["ci"].iter().collect()).unwrap(), now);
         let actions = vec![(runner.clone(), Action::Retire(Fate::Unneeded))];
         snapshot.commit(&Plan { actions, ..Plan::default() }, now);
-        let observed = Observed { runner: runner.clone(), metadata: None, phase: Phase::Running };
+        let observed = Observed { runner: runner.clone(), metadata: None, phase: Phase::Running, node: None };
         snapshot.hear_backend(BackendKind::Process, BackendReport::Changed(observed), now);
         assert_eq!(snapshot.runners[&runner].phase(), Some(&Phase::Running));
     });

@@ -13,6 +13,8 @@ use super::{
 /// With five jobs in a run, a little over 100,000 jobs a week.
 const RUN_EVERY: Duration = Duration::from_secs(30);
 const JOBS_A_RUN: usize = 5;
+/// An hour and 600 jobs, which fill the history that the daemon keeps for reports.
+const FIRST_RUNS: usize = 120;
 /// Room for maps that settle at a larger size. A leak of two bytes a job would pass it in a week.
 const SLACK: i64 = 100_000;
 
@@ -38,9 +40,10 @@ fn growth(periods: usize, runs: usize) -> Vec<i64> {
     let simulation = Simulation::new(Scenario { github, ..Scenario::quiet() });
     let (world, runtime) = (&simulation.world, &simulation.runtime);
     runtime.block_on(async { world.start_daemon() });
-    let period = |_| {
+    let runs = |period| if period == 0 { runs.max(FIRST_RUNS) } else { runs };
+    let period = |period| {
         let heap = allocation_counter::measure(|| {
-            runtime.block_on(work(world, runs));
+            runtime.block_on(work(world, runs(period)));
             world.referee.forget_log();
         });
         assert_eq!(world.referee.verdict(), Ok(()));
@@ -50,7 +53,8 @@ fn growth(periods: usize, runs: usize) -> Vec<i64> {
     let growth = (0..periods).map(period).collect();
     let counts = world.github.counts();
     println!("{} jobs; the heap grew by {growth:?} bytes", counts.succeeded);
-    assert_eq!((counts.succeeded, world.github.traffic().limits_tripped()), (periods * runs * JOBS_A_RUN, 0));
+    let jobs = (0..periods).map(runs).sum::<usize>() * JOBS_A_RUN;
+    assert_eq!((counts.succeeded, world.github.traffic().limits_tripped()), (jobs, 0));
     growth
 }
 

@@ -74,6 +74,7 @@ impl Backend for Host {
             runner: order.runner.clone(),
             metadata: Some(metadata.clone()),
             phase: Phase::Running,
+            node: None,
         };
         self.0.all.lock().unwrap().insert(order.runner.clone(), (workload.clone(), process.abort_handle()));
         let _ = self.0.changes.send(workload);

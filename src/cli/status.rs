@@ -1,0 +1,145 @@
+//! `status`: pools, queue, runners, recent jobs and failures, and GitHub's quota.
+
+use std::{process::ExitCode, sync::Arc};
+
+use anyhow::Result;
+
+use super::{Common, NEEDS_ATTENTION, inquiry, inquiry::printable, origin::Origin, say};
+use crate::{
+    report::{Report, Rows, span},
+    web::report::STATUS_PATH,
+};
+
+/// A longer cell pushes the rest of its own row aside, and no other.
+const WIDEST_COLUMN: usize = 40;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  gha-dispatcher status
+  gha-dispatcher status --json --limit 10000 | jq '.queue.rows[].reason.code'
+
+Exits with 0 if all is well, 3 if it lists a problem, and 1 if the daemon cannot be asked.")]
+pub struct Status {
+    #[command(flatten)]
+    origin: Origin,
+    /// The most rows of each list
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    limit: usize,
+    /// Report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Status {
+    pub async fn run(self, common: &Common) -> Result<ExitCode> {
+        let path = format!("{STATUS_PATH}?limit={}", self.limit);
+        let report: Report = inquiry::ask(&self.origin.config(common)?, &path).await?;
+        if self.json {
+            say(inquiry::json(&report)?);
+        } else {
+            let sections = [summary, pools, queue, runners, jobs, failures].map(|section| section(&report));
+            let shown = sections.iter().filter(|lines| !lines.is_empty()).map(|lines| lines.join("\n"));
+            say(shown.collect::<Vec<_>>().join("\n\n"));
+        }
+        Ok(if report.problems.is_empty() { ExitCode::SUCCESS } else { NEEDS_ATTENTION.into() })
+    }
+}
+
+fn summary(report: &Report) -> Vec<String> {
+    let Report { name, version, now, github, .. } = report;
+    let duty = if report.is_draining { "is draining" } else { "serves" };
+    let read = github.read.map_or("not read yet".into(), |read| format!("read {} ago", span(read, *now)));
+    let quota = github.quota.map_or(String::new(), |quota| {
+        format!(
+            "; {} of {} requests left for the next {}",
+            quota.remaining,
+            quota.limit,
+            span(*now, quota.resets)
+        )
+    });
+    let head = [
+        format!("{name} {duty} {} (version {version}, active for {})", github.url, span(report.since, *now)),
+        format!("GitHub: {read}{quota}"),
+    ];
+    let problems = report
+        .problems
+        .iter()
+        .flat_map(|problem| [format!("problem: {}", problem.text), format!("    fix: {}", problem.advice)]);
+    head.into_iter().chain(problems).map(|line| printable(&line)).collect()
+}
+
+fn pools(report: &Report) -> Vec<String> {
+    let all = Rows { total: report.pools.len(), rows: report.pools.iter().collect() };
+    table(["POOL", "BUSY", "IDLE", "STARTING", "MAX", "QUEUED", "OLDEST"], &all, |pool| {
+        let counts = pool.counts;
+        let [busy, idle, starting, max, queued] =
+            [counts.busy, counts.idle, counts.starting, pool.max, counts.queued]
+                .map(|count| count.to_string());
+        let oldest = counts.oldest.map(|since| span(since, report.now)).unwrap_or_default();
+        [pool.name.to_string(), busy, idle, starting, max, queued, oldest]
+    })
+}
+
+fn queue(report: &Report) -> Vec<String> {
+    table(["QUEUED JOB", "ID", "POOL", "WAITED", "REASON"], &report.queue, |waiting| {
+        let (job, reason) = (&waiting.job, waiting.reason.text.clone());
+        [job.name.to_string(), job.id.to_string(), text(&waiting.pool), span(job.queued, report.now), reason]
+    })
+}
+
+fn runners(report: &Report) -> Vec<String> {
+    table(["RUNNER", "POOL", "STATE", "AGE", "NODE", "DOING"], &report.runners, |runner| {
+        let (state, age) = (format!("{:?}", runner.state).to_lowercase(), span(runner.since, report.now));
+        let doing = runner.job.as_ref().map(|job| job.name.to_string()).or(runner.detail.clone());
+        [runner.name.clone(), text(&runner.pool), state, age, text(&runner.node), doing.unwrap_or_default()]
+    })
+}
+
+fn jobs(report: &Report) -> Vec<String> {
+    table(["RECENT JOB", "RUNNER", "NODE", "WAITED", "RAN", "RUNNER'S END"], &report.jobs, |stint| {
+        let times =
+            stint.started.map(|at| (span(stint.job.queued, at), span(at, stint.ended.unwrap_or(report.now))));
+        let (waited, ran) = times.unwrap_or_default();
+        let end = if stint.ended.is_none() && stint.exit.is_none() {
+            "(running)".into()
+        } else {
+            text(&stint.exit)
+        };
+        [stint.job.name.to_string(), stint.runner.clone(), text(&stint.node), waited, ran, end]
+    })
+}
+
+fn failures(report: &Report) -> Vec<String> {
+    table(["FAILED RUNNER", "POOL", "NODE", "AGO", "CAUSE"], &report.failures, |failure| {
+        let ago = span(failure.at, report.now);
+        [failure.runner.clone(), text(&failure.pool), text(&failure.node), ago, failure.text.to_string()]
+    })
+}
+
+fn text(value: &Option<Arc<str>>) -> String {
+    value.as_deref().unwrap_or_default().into()
+}
+
+/// No lines for an empty list.
+fn table<T, const N: usize>(
+    heads: [&str; N],
+    list: &Rows<T>,
+    cells: impl Fn(&T) -> [String; N],
+) -> Vec<String> {
+    if list.total == 0 {
+        return Vec::new();
+    }
+    let shown = |cell: String| if cell.is_empty() { "-".into() } else { printable(&cell) };
+    let body = list.rows.iter().map(|row| cells(row).map(shown));
+    let rows: Vec<_> = [heads.map(String::from)].into_iter().chain(body).collect();
+    let widths: [usize; N] = std::array::from_fn(|at| {
+        rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0).min(WIDEST_COLUMN)
+    });
+    let lines = rows.iter().map(|row| {
+        let line: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        line.trim_end().to_owned()
+    });
+    let hidden = list.total.saturating_sub(list.rows.len());
+    lines.chain((hidden > 0).then(|| format!("and {hidden} more; see --limit"))).collect()
+}

@@ -1,0 +1,118 @@
+//! Where listeners put questions to the loop. It answers between two plans, from its own state, so
+//! nothing is copied for readers that may never come.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{
+    sync::{Mutex, mpsc, oneshot, watch},
+    time::{Instant, sleep_until, timeout},
+};
+
+use super::{Calls, Daemon, News};
+use crate::{
+    plan::Outcome,
+    report::{Answer, History, JobReference, View},
+};
+
+/// After an answer, the next waits this many times as long as it took. So however many ask, the
+/// loop keeps most of its time.
+const REST: u32 = 3;
+/// Within the time that a connection lasts.
+const LOOK_UP_PATIENCE: Duration = Duration::from_secs(7);
+
+pub(super) type Question = Box<dyn FnOnce(&View, &Calls) + Send>;
+
+#[derive(Clone, Default)]
+pub struct Desk {
+    /// To the loop of the present term, if there is one.
+    line: watch::Sender<Option<mpsc::Sender<Question>>>,
+    next_turn: Arc<Mutex<Option<Instant>>>,
+}
+
+impl Desk {
+    pub(super) fn open(&self) -> mpsc::Receiver<Question> {
+        let (line, questions) = mpsc::channel(1);
+        self.line.send_replace(Some(line));
+        questions
+    }
+
+    /// Nothing, while this copy is starting or stands by.
+    pub async fn ask<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&View) -> T + Send + 'static,
+    ) -> Option<T> {
+        self.consult(|view, _| question(view)).await
+    }
+
+    /// Asks GitHub of a job that the loop does not know by this id.
+    pub async fn why(&self, job: JobReference) -> Option<Answer> {
+        let id = job.id;
+        let calls = match self.consult(move |view, calls| view.why(id).ok_or_else(|| calls.clone())).await? {
+            Ok(answer) => return Some(answer),
+            Err(calls) => calls,
+        };
+        let found = async {
+            let repository = job.whereabouts(&calls.setup.config)?;
+            match timeout(LOOK_UP_PATIENCE, calls.services.github.look_up(&repository, id)).await {
+                Ok(Ok(found)) => found.ok_or_else(|| format!("GitHub has no such job in {repository}")),
+                Ok(Err(error)) => Err(format!("it cannot be looked up: {error}")),
+                Err(_) => Err("it cannot be looked up: GitHub is slow, or its rate limit holds".into()),
+            }
+        };
+        match found.await {
+            Ok(found) => self.ask(move |view| view.why_of(&found)).await,
+            Err(because) => Some(Answer::unknown(id, &because)),
+        }
+    }
+
+    async fn consult<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&View, &Calls) -> T + Send + 'static,
+    ) -> Option<T> {
+        let mut next_turn = self.next_turn.lock().await;
+        if let Some(turn) = next_turn.filter(|turn| *turn > Instant::now()) {
+            sleep_until(turn).await;
+        }
+        let line = self.line.borrow().clone()?;
+        let (reply, answer) = oneshot::channel();
+        let timed =
+            move |view: &View, calls: &Calls| drop(reply.send((question(view, calls), view.now.elapsed())));
+        line.send(Box::new(timed)).await.ok()?;
+        let (answer, took) = answer.await.ok()?;
+        *next_turn = Some(Instant::now() + took * REST);
+        Some(answer)
+    }
+}
+
+impl Daemon {
+    pub(super) fn view(&self) -> View<'_> {
+        View {
+            config: &self.calls.setup.config,
+            snapshot: &self.snapshot,
+            waits: &self.waits,
+            history: &self.history,
+            quota: self.calls.services.github.quota(),
+            now: Instant::now(),
+            clock: jiff::Timestamp::now(),
+        }
+    }
+
+    /// The snapshot has not taken in the news yet.
+    pub(super) fn remember(&mut self, news: &News, now: Instant) {
+        let Self { history, snapshot, .. } = self;
+        match news {
+            News::GitHub(report) => history.hear_github(report, snapshot, now),
+            News::Backend(_, report) => history.hear_backend(report, snapshot, now),
+            News::Outcome(runner, Outcome::Launched(launched)) => {
+                history.hear_launch(runner, launched, snapshot, now)
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn sample(&mut self, now: Instant) {
+        if let Some(pools) = History::due_sample(&self.view()) {
+            self.history.add_sample(pools, now);
+        }
+    }
+}

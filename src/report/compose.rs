@@ -1,0 +1,196 @@
+//! Makes the report. Only the rows that are asked for are built, so a large fleet costs little more
+//! than counting it.
+
+use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
+
+use jiff::Timestamp;
+
+use super::{
+    Counts, Explanation, Failure, GitHub, Job, Outlook, Pool, Report, Rows, Runner, Stint, View, Waiting,
+    advice::explain,
+    census::{Census, NO_POOL, Wait, pool_of, state_of},
+    history::Record,
+    links, span,
+};
+use crate::{
+    model::{self, JobStatus, Lane, Phase},
+    plan::Reason,
+};
+
+/// Longer than any source leaves between two readings.
+const UNREAD_AFTER: Duration = Duration::from_secs(300);
+/// A shape that no job has tried for this long is no longer news.
+const BACK_OFF_NEWS: Duration = Duration::from_secs(600);
+const MAX_PROBLEMS: usize = 10;
+
+impl View<'_> {
+    /// With at most `limit` rows in each list.
+    pub fn report(&self, limit: usize) -> Report {
+        let mut census = Census::take(self);
+        census.waits.sort_unstable_by_key(|wait| {
+            (wait.outlook != Outlook::Stuck, wait.outlook == Outlook::Elsewhere, wait.since, wait.job.id)
+        });
+        let mut totals = Counts::default();
+        census.pools.values().for_each(|counts| totals.add(counts));
+        let mut reasons: BTreeMap<&str, usize> = BTreeMap::new();
+        census.waits.iter().for_each(|wait| *reasons.entry(wait.code).or_default() += 1);
+        Report {
+            name: self.config.name.clone(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            now: self.clock,
+            since: self.time_of(self.snapshot.started),
+            is_draining: self.snapshot.is_draining(),
+            problems: self.problems(&census.waits),
+            github: GitHub {
+                url: self.config.github.site.url.clone(),
+                read: self.snapshot.jobs_read.map(|read| self.time_of(read)),
+                quota: self.quota,
+                registrations_left: self.snapshot.allowance.registrations,
+            },
+            pools: self.pools(&census),
+            totals,
+            reasons: reasons.into_iter().map(|(code, count)| (code.into(), count)).collect(),
+            queue: rows(census.waits.iter(), limit, |wait| Waiting {
+                job: self.job(wait.job, wait.since),
+                pool: wait.pool.clone(),
+                reason: explain(wait.reason),
+            }),
+            runners: self.runners(limit),
+            jobs: self.stints(limit),
+            failures: self.failures(limit),
+        }
+    }
+
+    pub(super) fn job(&self, job: &model::Job, queued: Timestamp) -> Job {
+        Job {
+            id: job.id,
+            name: job.name.clone(),
+            repository: job.repository.clone(),
+            labels: texts(job.labels.iter().filter(|label| Lane::read(label).is_none())),
+            url: links::job(self.config, job),
+            queued,
+        }
+    }
+
+    pub(super) fn stint(&self, record: &Record) -> Stint {
+        Stint {
+            job: self.job(&record.job, record.work.queued),
+            pool: record.pool.clone(),
+            runner: record.runner.to_string(),
+            node: record.node.clone(),
+            placed: record.placed.map(|placed| self.time_of(placed)),
+            started: record.work.started,
+            ended: record.work.ended,
+            exit: record.exit.clone(),
+        }
+    }
+
+    fn problems(&self, waits: &[Wait]) -> Vec<Explanation> {
+        let View { config, snapshot, .. } = self;
+        let away = snapshot.backends.iter().filter_map(|(&backend, state)| {
+            Some(Reason::BackendAway { backend, trouble: Some(state.clone().err()?) })
+        });
+        let refused =
+            snapshot.allowance.refused_until.map(|until| Reason::RateLimit { refused_until: Some(until) });
+        let failing = config.pools.shapes().filter_map(|shape| {
+            let streak = snapshot.streaks.get(&shape.name)?;
+            let delay = streak.backoff.filter(|backoff| self.now < backoff.since + BACK_OFF_NEWS)?.delay;
+            Some(Reason::BackOff { shape: shape.name.clone(), delay, failure: streak.last_cause.clone() })
+        });
+        let stuck =
+            waits.iter().take_while(|wait| wait.outlook == Outlook::Stuck).map(|wait| wait.reason.clone());
+
+        let mut distinct = Vec::new();
+        for reason in away.chain(refused).chain(failing).chain(stuck) {
+            if distinct.len() < MAX_PROBLEMS && !distinct.contains(&reason) {
+                distinct.push(reason);
+            }
+        }
+        self.unread().into_iter().chain(distinct.iter().map(explain)).collect()
+    }
+
+    pub(super) fn unread(&self) -> Option<Explanation> {
+        let read = self.snapshot.jobs_read.unwrap_or(self.snapshot.started);
+        (self.now > read + UNREAD_AFTER).then(|| Explanation {
+            code: "github_unread".into(),
+            outlook: Outlook::Stuck,
+            text: format!("GitHub's jobs have not been read for {}", span(self.time_of(read), self.clock)),
+            advice: "the daemon's log has GitHub's error".into(),
+        })
+    }
+
+    fn pools(&self, census: &Census) -> Vec<Pool> {
+        let named = census.pools.iter().filter(|(name, _)| &***name != NO_POOL);
+        let pools = named.map(|(name, counts)| {
+            let pool = self.config.pools.get(name);
+            Pool {
+                name: name.clone(),
+                labels: texts(pool.iter().flat_map(|pool| pool.patterns())),
+                max: pool.map_or(0, |pool| pool.max),
+                counts: *counts,
+                usage: self.history.usage.get(name).into_iter().flatten().rev().copied().collect(),
+            }
+        });
+        pools.collect()
+    }
+
+    fn runners(&self, limit: usize) -> Rows<Runner> {
+        let all = self.snapshot.runners.iter();
+        let mut live: Vec<_> = all.filter_map(|(id, runner)| Some((id, runner, state_of(runner)?))).collect();
+        live.sort_by_key(|(_, runner, _)| Reverse(runner.born));
+        rows(live.into_iter(), limit, |(id, runner, state)| {
+            let trace = self.history.traces.get(id);
+            let job = trace
+                .and_then(|trace| trace.work)
+                .and_then(|work| Some(self.job(self.snapshot.jobs.get(&work.job)?, work.queued)));
+            let detail = match (&runner.fate, runner.phase()) {
+                (Some(fate), _) => Some(fate.is.to_string()),
+                (_, Some(Phase::Pending { reason: words } | Phase::Starting { detail: words })) => {
+                    words.clone()
+                }
+                (_, Some(Phase::Unreachable)) => Some("the backend has lost touch with its node".into()),
+                _ => None,
+            };
+            Runner {
+                name: id.to_string(),
+                pool: pool_of(runner),
+                state,
+                detail,
+                node: trace.and_then(|trace| trace.node.clone()),
+                url: links::runner(self.config, id, runner.backend),
+                since: self.time_of(runner.born),
+                job,
+            }
+        })
+    }
+
+    fn stints(&self, limit: usize) -> Rows<Stint> {
+        let all = self.snapshot.jobs.values();
+        let running: Vec<_> =
+            all.filter(|job| job.status == JobStatus::Running && job.runner.is_some()).collect();
+        let newest = running.iter().rev().filter_map(|job| self.history.record(job, self.snapshot));
+        let records = newest.chain(self.history.finished.iter().cloned());
+        let rows = records.take(limit).map(|record| self.stint(&record)).collect();
+        Rows { total: running.len() + self.history.finished.len(), rows }
+    }
+
+    fn failures(&self, limit: usize) -> Rows<Failure> {
+        rows(self.history.failures.iter(), limit, |setback| Failure {
+            at: self.time_of(setback.at),
+            runner: setback.runner.to_string(),
+            pool: setback.pool.clone(),
+            node: setback.node.clone(),
+            url: links::runner(self.config, &setback.runner, setback.backend),
+            cause: setback.cause.name().into(),
+            text: setback.text.clone(),
+        })
+    }
+}
+
+fn texts(items: impl Iterator<Item = impl ToString>) -> Vec<String> {
+    items.map(|item| item.to_string()).collect()
+}
+
+fn rows<T, Row>(all: impl ExactSizeIterator<Item = T>, limit: usize, row: impl FnMut(T) -> Row) -> Rows<Row> {
+    Rows { total: all.len(), rows: all.take(limit).map(row).collect() }
+}
