@@ -29,6 +29,8 @@ const MAX_BODY_BYTES: usize = 1 << 20;
 const MAX_WAITING: usize = 4096;
 /// A wrong signature has the secret read again, in case it was rotated, but not more often than this.
 const REREAD_PAUSE: Duration = Duration::from_secs(5);
+/// How long a secret that was replaced, perhaps because it leaked, can still be used.
+const TRUSTED_FOR: Duration = Duration::from_secs(60);
 
 /// An event from GitHub, as its signature proves.
 pub struct Delivery {
@@ -106,20 +108,22 @@ impl Receiver {
         {
             let (key, read) = &mut *self.key.lock().expect("no holder panics");
             let is_signed = signed(key);
-            if is_signed || read.elapsed() < REREAD_PAUSE {
+            if read.elapsed() < if is_signed { TRUSTED_FOR } else { REREAD_PAUSE } {
                 return is_signed;
             }
             *read = Instant::now();
         }
-        match read_key(&self.source, &self.secrets).await {
-            Ok(key) if signed(&key) => {
-                self.key.lock().expect("no holder panics").0 = key;
-                return true;
-            }
-            Ok(_) => tracing::warn!("a delivery was not signed with the secret in {}", self.source),
+        let reread = read_key(&self.source, &self.secrets).await;
+        let key = &mut self.key.lock().expect("no holder panics").0;
+        match reread {
+            Ok(current) => *key = current,
             Err(error) => tracing::warn!(error = format!("{error:#}"), "keeping the secret read before"),
         }
-        false
+        let is_signed = signed(key);
+        if !is_signed {
+            tracing::warn!("a delivery was not signed with the secret in {}", self.source);
+        }
+        is_signed
     }
 }
 
@@ -165,4 +169,27 @@ fn parse(body: &[u8]) -> Option<JobEvent> {
 fn fingerprint(identity: impl std::hash::Hash) -> u64 {
     use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
     BuildHasherDefault::<DefaultHasher>::default().hash_one(identity)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Config;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_replaced_secret_stops_working_even_if_nobody_uses_the_new_one() {
+        let directory = tempfile::tempdir().unwrap();
+        let store = |secret: &str| std::fs::write(directory.path().join("secret"), secret).unwrap();
+        let text = "nomad = {}\npools.a.labels = ['a']\n[github]\nurl = 'https://github.com/o/r'
+            webhook = { listen = '127.0.0.1:0', secret.file = 'secret' }";
+        let config = Config::parse(text, &directory.path().join("ci.toml"), Default::default()).unwrap();
+        store("leaked");
+        let receiver =
+            Receiver::new(config.github.webhook.as_ref().unwrap(), &Secrets::new(&config)).await.unwrap();
+        let signature = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, b"leaked"), b"body");
+        assert!(receiver.is_signed(b"body", signature.as_ref()).await);
+        store("replaced");
+        tokio::time::advance(TRUSTED_FOR).await;
+        assert!(!receiver.is_signed(b"body", signature.as_ref()).await);
+    }
 }
