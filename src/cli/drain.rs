@@ -107,7 +107,7 @@ fn sum_up(reports: Vec<Report>) -> Result<Progress> {
     let (mut all_busy, mut all_leaving) = (BTreeSet::new(), BTreeSet::new());
     for report in reports.into_iter().filter(|report| report.role != Role::Standby) {
         match report.progress {
-            None => return Ok(Progress::Waiting("the daemon has yet to begin".into())),
+            None => return Ok(Progress::Waiting("the drain is about to begin".into())),
             Some(daemon::Drain::Blind(lack)) => return Ok(Progress::Waiting(lack)),
             Some(daemon::Drain::Left { busy, leaving }) => {
                 all_busy.extend(busy);

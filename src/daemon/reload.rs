@@ -85,6 +85,8 @@ fn fixed_keys_changed(old: &Config, new: &Config) -> Vec<&'static str> {
     let keys = [
         ("`name`", old.name != new.name),
         ("`github.url`", !old.github.site.url.eq_ignore_ascii_case(&new.github.site.url)),
+        // Its scale sets would stay behind, and go on attracting jobs.
+        ("`github.watch`", old.github.watch != new.github.watch),
         ("`nomad.namespace`", old.nomad.namespace != new.nomad.namespace),
         ("`nomad.region`", old.nomad.region != new.nomad.region),
         ("`kubernetes.namespace`", differs(&old.kubernetes, &new.kubernetes, |table| &table.namespace)),
@@ -128,7 +130,8 @@ mod tests {
             ("'b'", "'c'", "`kubernetes.namespace`"),
             ("one.sock", "two.sock", "`docker.host`"),
             ("", "nomad.region = 'east'\n", "`nomad.region`"),
-            ("", "listen = '127.0.0.1:1'\n", "`listen`"),
+            ("", "github.watch = 'scale-set'\n", "`github.watch`"),
+            ("", "listen =  '127.0.0.1:1'\n", "`listen`"),
             ("", "health_listen = '127.0.0.1:1'\n", "`health_listen`"),
             ("", "standby.lock = 'nomad'\n", "`standby`"),
         ] {
