@@ -24,7 +24,7 @@ use crate::{
     jobspec::Template,
     model::{
         BackendKind, BackendReport, Container, Delivery, EnvFrom, Metadata, Mount, MountSource, Observed,
-        RunnerId, Target, Value, Workload,
+        RunnerId, Target, Usage, Value, Workload,
     },
     secrets::Secrets,
 };
@@ -175,6 +175,11 @@ pub trait Backend: Send + Sync {
 
     /// Ends a workload and removes every part of it that exists.
     async fn remove(&self, runner: &RunnerId) -> Result<()>;
+
+    /// What the runner's own container is using now. Nothing, if the backend has no figures.
+    async fn usage(&self, _runner: &RunnerId) -> Result<Option<Usage>> {
+        Ok(None)
+    }
 
     /// Reports a listing of our workloads, and then each change, until something breaks. The caller
     /// drops the watch now and then and begins another, which repairs whatever was missed.

@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::{Common, NEEDS_ATTENTION, inquiry, inquiry::printable, origin::Origin, say};
 use crate::{
+    model::Usage,
     report::{Report, Rows, span},
     web::report::STATUS_PATH,
 };
@@ -38,7 +39,8 @@ impl Status {
         if self.json {
             say(inquiry::json(&report)?);
         } else {
-            let sections = [summary, pools, queue, runners, jobs, failures].map(|section| section(&report));
+            let sections =
+                [summary, pools, queue, runners, jobs, failures, sizing].map(|section| section(&report));
             let shown = sections.iter().filter(|lines| !lines.is_empty()).map(|lines| lines.join("\n"));
             say(shown.collect::<Vec<_>>().join("\n\n"));
         }
@@ -115,6 +117,30 @@ fn failures(report: &Report) -> Vec<String> {
         let ago = span(failure.at, report.now);
         [failure.runner.clone(), text(&failure.pool), text(&failure.node), ago, failure.text.to_string()]
     })
+}
+
+fn sizing(report: &Report) -> Vec<String> {
+    let heads = ["SIZING OF JOB", "SHAPE", "PEAK CORES", "PEAK MiB", "OUT OF MEMORY", "CHANGE"];
+    let lines = table(heads, &report.sizing, |row| {
+        let against = |show: fn(Usage) -> String| {
+            format!("{} of {}", row.peak.map_or("?".into(), show), show(row.reserved))
+        };
+        let cores = against(|usage| format!("{:.2}", usage.millicores as f64 / 1000.0));
+        let memory = against(|usage| (usage.memory >> 20).to_string());
+        [
+            row.job.to_string(),
+            row.shape.clone(),
+            cores,
+            memory,
+            row.out_of_memory.to_string(),
+            row.change.clone().unwrap_or_default(),
+        ]
+    });
+    let notes = report
+        .unmeasured
+        .iter()
+        .map(|backend| format!("The {backend} backend gives no figures of what runners use."));
+    lines.into_iter().chain(notes).collect()
 }
 
 fn text(value: &Option<Arc<str>>) -> String {

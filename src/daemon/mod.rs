@@ -7,6 +7,7 @@ mod calls;
 mod cleanup;
 mod desk;
 mod dry_run;
+mod gauge;
 mod journal;
 mod life;
 mod reload;
@@ -33,7 +34,7 @@ use tokio::{
 };
 
 use crate::{
-    model::{BackendKind, BackendReport, GitHubReport, JobId, RunnerId, Wants},
+    model::{BackendKind, BackendReport, GitHubReport, JobId, RunnerId, Usage, Wants},
     plan::{Action, Duty, Outcome, Plan, Reason, Snapshot, plan},
     report::History,
 };
@@ -50,6 +51,7 @@ enum News {
     BackendAway(BackendKind, Arc<str>),
     Outcome(RunnerId, Outcome),
     Reload(Calls),
+    Usage(Vec<(RunnerId, Option<Usage>)>),
 }
 
 type Sender = mpsc::UnboundedSender<News>;
@@ -60,6 +62,7 @@ pub struct Daemon {
     snapshot: Snapshot,
     journal: Journal,
     history: History,
+    gauge: gauge::Gauge,
     /// From the last plan.
     waits: Vec<(JobId, Reason)>,
     questions: mpsc::Receiver<desk::Question>,
@@ -92,6 +95,7 @@ impl Daemon {
             snapshot: Snapshot::new(Instant::now()),
             journal: Journal::default(),
             history: History::default(),
+            gauge: Default::default(),
             waits: Vec::new(),
             questions: controls.desk.open(),
             observer: Box::new(|_, _| {}),
@@ -188,6 +192,7 @@ impl Daemon {
                 News::BackendAway(kind, trouble) => drop(self.snapshot.backends.insert(kind, Err(trouble))),
                 News::Outcome(runner, outcome) => self.snapshot.conclude(&runner, outcome, now),
                 News::Reload(calls) => reload = Some(calls),
+                News::Usage(_) => self.gauge.end_round(now),
             }
         }
         // Last, so that nothing from a watch that it replaces is heard after it.
@@ -226,6 +231,7 @@ impl Daemon {
         }
         self.waits = plan.waits;
         self.sample(now);
+        self.gauge(now);
         self.controls.status.send_modify(|status| status.note(&setup.config, &self.snapshot));
     }
 

@@ -68,6 +68,15 @@ pub enum Phase {
     },
 }
 
+impl Phase {
+    /// Whether the kernel killed it for passing its memory limit.
+    pub fn is_out_of_memory(&self) -> bool {
+        // In the words of Nomad, Kubernetes and our Docker backend.
+        const SIGNS: [&str; 3] = ["OOM Killed", "OOMKilled", "ran out of memory"];
+        matches!(self, Self::Ended { reason, exit_code: Some(137) } if SIGNS.iter().any(|sign| reason.contains(sign)))
+    }
+}
+
 /// What the planner is waiting to hear from GitHub, so that requests go where they matter.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Wants {

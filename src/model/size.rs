@@ -96,3 +96,17 @@ impl Limits {
         self.repositories.get(&name.to_lowercase()).copied().unwrap_or(self.per_repository)
     }
 }
+
+/// What a runner's own container uses, or has reserved.
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Usage {
+    pub millicores: u64,
+    /// In bytes, without the file cache.
+    pub memory: u64,
+}
+
+impl Usage {
+    pub fn max(self, other: Self) -> Self {
+        Self { millicores: self.millicores.max(other.millicores), memory: self.memory.max(other.memory) }
+    }
+}

@@ -165,6 +165,11 @@ impl Runner {
         }
     }
 
+    /// The job that is running on it.
+    pub fn job(&self) -> Option<JobId> {
+        if let Work::Running(job, _) = self.work { Some(job) } else { None }
+    }
+
     pub fn phase(&self) -> Option<&Phase> {
         if let Workload::Reported(phase) = &self.workload.is { Some(phase) } else { None }
     }

@@ -58,6 +58,8 @@ impl View<'_> {
             runners: self.runners(limit),
             jobs: self.stints(limit),
             failures: self.failures(limit),
+            sizing: rows(self.fittings().into_iter(), limit, |fitting| fitting),
+            unmeasured: self.history.sizing.unmeasured(),
         }
     }
 

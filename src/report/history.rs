@@ -15,6 +15,7 @@ use super::{
     census::{Census, pool_of},
     meters::{Cause, Meters, Step},
     seconds_between,
+    sizing::Sizing,
 };
 use crate::{
     model::{
@@ -32,6 +33,7 @@ const SAMPLES_KEPT: usize = 720;
 /// Each `hear` comes before the snapshot takes in the same news.
 #[derive(Default)]
 pub struct History {
+    pub sizing: Sizing,
     pub(super) meters: Meters,
     /// Of the runners in the snapshot.
     pub(super) traces: HashMap<RunnerId, Trace>,
@@ -253,6 +255,14 @@ impl History {
             Phase::Ended { reason, .. } => {
                 let trace = self.traces.entry(id.clone()).or_default();
                 if trace.exit.is_none() {
+                    if let Some(runner) = snapshot.runners.get(id).filter(|_| phase.is_out_of_memory()) {
+                        let job = runner.job().and_then(|job| snapshot.jobs.get(&job));
+                        self.sizing.note_out_of_memory(
+                            runner,
+                            job.map_or("(no job)".into(), |job| job.name.clone()),
+                            now,
+                        );
+                    }
                     trace.exit = Some(reason.as_str().into());
                     let record = self.finished.iter_mut().find(|record| record.runner == *id);
                     record.into_iter().for_each(|record| record.exit = trace.exit.clone());

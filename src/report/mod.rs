@@ -10,6 +10,7 @@ mod links;
 mod meters;
 pub mod metrics;
 mod schema;
+mod sizing;
 mod why;
 
 pub use history::History;

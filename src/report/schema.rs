@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{JobId, Quota};
+use crate::model::{BackendKind, JobId, Quota, Usage};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {
@@ -30,6 +30,10 @@ pub struct Report {
     /// Those that our runners are running, and then those that they ran.
     pub jobs: Rows<Stint>,
     pub failures: Rows<Failure>,
+    /// Those that call for a change first.
+    pub sizing: Rows<Fitting>,
+    /// The backends that give no figures of what runners use.
+    pub unmeasured: Vec<BackendKind>,
 }
 
 /// The head of a list.
@@ -174,4 +178,18 @@ pub struct Failure {
     /// One of a fixed set, listed in `docs/observing.md`.
     pub cause: String,
     pub text: Arc<str>,
+}
+
+/// How well a shape fits the jobs of one name.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Fitting {
+    pub shape: String,
+    pub job: Arc<str>,
+    /// Absent where the backend gives no figures.
+    pub peak: Option<Usage>,
+    pub reserved: Usage,
+    /// How many runners died for lack of memory.
+    pub out_of_memory: usize,
+    /// What to change in the config, if anything.
+    pub change: Option<String>,
 }

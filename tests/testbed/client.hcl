@@ -34,3 +34,9 @@ plugin "docker" {
     }
   }
 }
+
+# Without this a client measures no task.
+telemetry {
+  publish_allocation_metrics = true
+  collection_interval        = "3s"
+}

@@ -8,6 +8,7 @@ mod launch;
 mod plumbing;
 mod status;
 mod storage;
+mod usage;
 mod watch;
 
 use std::{
@@ -31,7 +32,7 @@ use tokio::sync::Notify;
 use super::{Backend, Document, Order, Reporter};
 use crate::{
     config::{Config, DockerHost},
-    model::{Delivery, Metadata, Owner, RunnerId},
+    model::{Delivery, Metadata, Owner, RunnerId, Usage},
 };
 
 /// How long a runner that is told to stop has to cancel its job, and how long the others have.
@@ -133,6 +134,10 @@ impl Backend for Docker {
         }
         self.changed.notify_waiters();
         Ok(())
+    }
+
+    async fn usage(&self, runner: &RunnerId) -> Result<Option<Usage>> {
+        usage::read(&self.client().await?, runner).await.map(Some)
     }
 
     async fn watch(&self, report: Reporter<'_>) -> Result<Infallible> {

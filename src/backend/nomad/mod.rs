@@ -9,6 +9,7 @@ pub(super) mod doctor;
 mod lint;
 mod plumbing;
 mod status;
+mod usage;
 mod watch;
 
 use std::{convert::Infallible, sync::Arc};
@@ -22,7 +23,7 @@ use serde_json::json;
 use super::{Backend, Document, Order, Reporter};
 use crate::{
     config::Config,
-    model::{Delivery, Metadata, Owner, RunnerId},
+    model::{Delivery, Metadata, Owner, RunnerId, Usage},
     nomad::Client,
 };
 
@@ -81,6 +82,10 @@ impl Backend for Nomad {
 
     async fn remove(&self, runner: &RunnerId) -> Result<()> {
         self.end(runner, true).await
+    }
+
+    async fn usage(&self, runner: &RunnerId) -> Result<Option<Usage>> {
+        usage::read(&self.client, runner).await
     }
 
     async fn watch(&self, report: Reporter<'_>) -> Result<Infallible> {

@@ -15,6 +15,8 @@ import { element, link, tag } from "./dom.js";
 /** @typedef {Place & {name: string, state: string, detail: Optional, url: Optional, since: string, job: Job | null}} Runner */
 /** @typedef {Place & {job: Job, runner: string, placed: Optional, started: Optional, ended: Optional, exit: Optional}} Stint */
 /** @typedef {Place & {at: string, runner: string, url: Optional, cause: string, text: string}} Failure */
+/** @typedef {{millicores: number, memory: number}} Usage */
+/** @typedef {{shape: string, job: string, peak: Usage | null, reserved: Usage, out_of_memory: number, change: Optional}} Fitting */
 /**
  * @typedef {object} Report
  * @property {string} name
@@ -30,13 +32,15 @@ import { element, link, tag } from "./dom.js";
  * @property {Rows<Runner>} runners
  * @property {Rows<Stint>} jobs
  * @property {Rows<Failure>} failures
+ * @property {Rows<Fitting>} sizing
+ * @property {string[]} unmeasured
  */
 /** @typedef {(...fields: unknown[]) => boolean} Filter */
 /** @typedef {(report: Report, matches: Filter) => Element | false} Section */
 /** @typedef {import("./dom.js").Child} Child */
 
 /** In the order of the page. @type {Section[]} */
-export const SECTIONS = [overview, problems, queue, pools, timeline, failures, runners, footer];
+export const SECTIONS = [overview, problems, queue, pools, timeline, failures, runners, sizing, footer];
 
 const JOBS_A_GROUP = 6;
 const TIMELINE_ROWS = 20;
@@ -219,6 +223,23 @@ function runners(report, matches) {
     ),
   );
   return rows.length > 0 && section("Runners", extent(rows.length, report.runners), null, tag("div.card", tag("ul.rows", items)));
+}
+
+/** @type {Section} */
+function sizing(report, matches) {
+  const rows = report.sizing.rows.filter(({ job, shape }) => matches(job, shape));
+  /** @param {Usage} usage */
+  const amounts = ({ millicores, memory }) => `${(millicores / 1000).toFixed(2)} cores, ${Math.round(memory / 2 ** 20)} MiB`;
+  const items = rows.map(({ job, shape, peak, reserved, out_of_memory: deaths, change }) =>
+    element(
+      "li",
+      { "data-key": `${shape} ${job}` },
+      tag("span.name", tag("span", job), tag("span.quiet", shape)),
+      tag("span", prose(joined(peak && `peak ${amounts(peak)}`, `reserves ${amounts(reserved)}`, deaths > 0 && `${deaths} out of memory`, change))),
+    ),
+  );
+  const notes = report.unmeasured.map((backend) => tag("li.quiet", `The ${backend} backend gives no figures of what runners use.`));
+  return items.length + notes.length > 0 && section("Sizing", extent(rows.length, report.sizing), null, tag("div.card", tag("ul.rows", items, notes)));
 }
 
 /** @type {Section} */

@@ -56,6 +56,7 @@ mod containers;
 mod delivery;
 mod dind;
 mod life;
+mod sizing;
 mod trial;
 
 mod docker;

@@ -120,6 +120,10 @@ mod docker {
     cases!(
         Nomad<Docker>,
         #[ignore = "needs Nomad and Docker"]
-        [delivery::secrets_come_from_nomad_variables]
+        [
+            delivery::secrets_come_from_nomad_variables,
+            sizing::a_job_that_uses_a_fifth_of_its_memory_is_advised_less,
+            sizing::a_runner_that_dies_for_lack_of_memory_is_advised_more,
+        ]
     );
 }

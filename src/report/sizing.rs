@@ -1,0 +1,176 @@
+//! What jobs have used, against what their shapes reserve. It only advises: nothing is resized.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use tokio::time::Instant;
+
+use super::{Fitting, View};
+use crate::{
+    model::{BackendKind, RunnerId, ShapeName, Usage},
+    plan::{Runner, Snapshot},
+};
+
+/// Job names are anyone's to choose, so the one that was seen longest ago makes way.
+const ROWS_KEPT: usize = 1000;
+/// Advised amounts are this much of the peak, in percent, and in whole steps.
+const HEADROOM: u64 = 130;
+const MEMORY_STEP: u64 = 64 << 20;
+const CPU_STEP: u64 = 250;
+
+#[derive(Default)]
+pub struct Sizing {
+    /// By shape and job name.
+    peaks: BTreeMap<(ShapeName, Arc<str>), Peaks>,
+    /// Of each backend that was asked, whether it has ever given figures.
+    measures: BTreeMap<BackendKind, bool>,
+}
+
+struct Peaks {
+    /// Of the shape. What was measured under another says little of this one.
+    revision: Arc<str>,
+    usage: Option<Usage>,
+    out_of_memory: usize,
+    seen: Instant,
+}
+
+impl Sizing {
+    pub fn note_usage(&mut self, id: &RunnerId, usage: Option<Usage>, snapshot: &Snapshot, now: Instant) {
+        let Some(runner) = snapshot.runners.get(id) else { return };
+        if let Some(backend) = runner.backend {
+            *self.measures.entry(backend).or_default() |= usage.is_some();
+        }
+        if let Some(usage) = usage
+            && let Some(peaks) = self.peaks(runner, snapshot, now)
+        {
+            peaks.usage = Some(peaks.usage.unwrap_or_default().max(usage));
+        }
+    }
+
+    pub(super) fn unmeasured(&self) -> Vec<BackendKind> {
+        self.measures.iter().filter(|(_, measures)| !**measures).map(|(backend, _)| *backend).collect()
+    }
+
+    /// `job` is the name of the job that the runner had, if any.
+    pub fn note_out_of_memory(&mut self, runner: &Runner, job: Arc<str>, now: Instant) {
+        self.row(runner, job, now).into_iter().for_each(|peaks| peaks.out_of_memory += 1);
+    }
+
+    fn peaks(&mut self, runner: &Runner, snapshot: &Snapshot, now: Instant) -> Option<&mut Peaks> {
+        self.row(runner, snapshot.jobs.get(&runner.job()?)?.name.clone(), now)
+    }
+
+    fn row(&mut self, runner: &Runner, job: Arc<str>, now: Instant) -> Option<&mut Peaks> {
+        let profile = runner.profile.as_ref()?;
+        let key = (profile.shape.clone(), job);
+        if self.peaks.len() >= ROWS_KEPT && !self.peaks.contains_key(&key) {
+            let oldest = self.peaks.iter().min_by_key(|(_, peaks)| peaks.seen)?.0.clone();
+            self.peaks.remove(&oldest);
+        }
+        let new = || Peaks { revision: profile.revision.clone(), usage: None, out_of_memory: 0, seen: now };
+        let peaks = self.peaks.entry(key).or_insert_with(new);
+        if peaks.revision != profile.revision {
+            *peaks = new();
+        }
+        peaks.seen = now;
+        Some(peaks)
+    }
+}
+
+impl View<'_> {
+    /// Those that call for a change first, deaths foremost.
+    pub(super) fn fittings(&self) -> Vec<Fitting> {
+        let current = self.history.sizing.peaks.iter().filter_map(|((name, job), peaks)| {
+            let shape = self.config.pools.shape(name).filter(|shape| shape.revision == peaks.revision)?;
+            let runner = &shape.workload.main;
+            let millicores = runner.cpu().in_millicores(self.config.nomad.mhz_per_core);
+            Some((name, job, peaks, Usage { millicores, memory: runner.memory().0 }))
+        });
+        let mut neediest: BTreeMap<&ShapeName, Usage> = BTreeMap::new();
+        for (shape, _, peaks, reserved) in current.clone() {
+            let most = neediest.entry(shape).or_default();
+            *most = most.max(peaks.advised(reserved));
+        }
+        let mut rows: Vec<Fitting> = current
+            .map(|(shape, job, peaks, reserved)| Fitting {
+                shape: shape.to_string(),
+                job: job.clone(),
+                peak: peaks.usage,
+                reserved,
+                out_of_memory: peaks.out_of_memory,
+                change: change(reserved, peaks.advised(reserved), neediest[shape]),
+            })
+            .collect();
+        rows.sort_by_key(|row| (row.out_of_memory == 0, row.change.is_none()));
+        rows
+    }
+}
+
+impl Peaks {
+    /// `reserved`, but for an amount of which the peak is under half or over nine tenths.
+    fn advised(&self, reserved: Usage) -> Usage {
+        let fit = |peak: Option<u64>, reserved: u64, step: u64| match peak {
+            Some(peak) if peak * 10 > reserved * 9 => (peak * HEADROOM / 100).next_multiple_of(step),
+            Some(peak) if peak * 2 < reserved => {
+                (peak * HEADROOM / 100).max(1).next_multiple_of(step).min(reserved)
+            }
+            _ => reserved,
+        };
+        let memory = match self.out_of_memory {
+            0 => fit(self.usage.map(|peak| peak.memory), reserved.memory, MEMORY_STEP),
+            // The peak was cut off by the limit, and so says nothing of the need.
+            _ => reserved.memory * 2,
+        };
+        Usage {
+            millicores: fit(self.usage.map(|peak| peak.millicores), reserved.millicores, CPU_STEP),
+            memory,
+        }
+    }
+}
+
+/// `neediest` is the most that any job of the shape is advised: the shape itself can go no lower.
+fn change(reserved: Usage, advised: Usage, neediest: Usage) -> Option<String> {
+    let cpu = format!("cpu = {}", advised.millicores as f64 / 1000.0);
+    let memory = format!("memory = \"{} MiB\"", advised.memory.div_ceil(1 << 20));
+    let (mut for_shape, mut for_job) = (Vec::new(), Vec::new());
+    for (key, reserved, advised, neediest) in [
+        (cpu, reserved.millicores, advised.millicores, neediest.millicores),
+        (memory, reserved.memory, advised.memory, neediest.memory),
+    ] {
+        if advised != reserved {
+            if advised == neediest { &mut for_shape } else { &mut for_job }.push(key);
+        }
+    }
+    let parts = [("set", for_shape), ("give this job a choice with", for_job)].into_iter();
+    let parts: Vec<_> = parts
+        .filter(|(_, keys)| !keys.is_empty())
+        .map(|(verb, keys)| format!("{verb} `{}`", keys.join("` and `")))
+        .collect();
+    (!parts.is_empty()).then(|| parts.join("; "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const RESERVED: Usage = Usage { millicores: 4000, memory: 1024 << 20 };
+
+    fn advised(millicores: u64, mebibytes: u64, out_of_memory: usize) -> Usage {
+        let usage = Some(Usage { millicores, memory: mebibytes << 20 });
+        Peaks { revision: "".into(), usage, out_of_memory, seen: Instant::now() }.advised(RESERVED)
+    }
+
+    #[test]
+    fn a_change_is_advised_only_when_the_peak_is_far_under_or_close_to_the_reserve() {
+        let alone = |advised| change(RESERVED, advised, advised);
+        assert_eq!(alone(advised(2000, 900, 0)), None);
+        assert_eq!(alone(advised(700, 200, 0)).unwrap(), "set `cpu = 1` and `memory = \"320 MiB\"`");
+        assert_eq!(alone(advised(3000, 1000, 0)).unwrap(), "set `memory = \"1344 MiB\"`");
+        assert_eq!(alone(advised(3000, 10, 1)).unwrap(), "set `memory = \"2048 MiB\"`");
+    }
+
+    #[test]
+    fn a_shape_is_not_shrunk_under_its_neediest_job() {
+        let text = change(RESERVED, advised(3000, 200, 0), RESERVED).unwrap();
+        assert_eq!(text, "give this job a choice with `memory = \"320 MiB\"`");
+    }
+}
