@@ -1,4 +1,4 @@
-//! One plan over a large fleet, and over one ten times as large.
+//! One plan over a large fleet, and over a tenth and ten times as many jobs and runners.
 
 use std::{path::Path, time::Duration};
 
@@ -17,9 +17,10 @@ use crate::median;
 const JOBS_A_RUN: u64 = 10;
 
 pub async fn measure() -> String {
-    let [small, large] = [1, 10].map(|scale| time(10_000 * scale, 5_000 * scale).as_secs_f64() * 1000.0);
+    let [tenth, whole, tenfold] =
+        [1, 10, 100].map(|scale| time(1000 * scale, 500 * scale).as_secs_f64() * 1000.0);
     format!(
-        "{small:.1} ms for 10,000 jobs, 5,000 runners and 100 shapes; {large:.1} ms for ten times the jobs and runners"
+        "{whole:.1} ms for 10,000 jobs, 5,000 runners and 100 shapes; {tenth:.2} ms for a tenth, {tenfold:.0} ms for ten times"
     )
 }
 
