@@ -8,6 +8,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use backon::{ExponentialBuilder, Retryable};
 use connections::Connections;
+use futures::TryStreamExt;
 use reqwest::{Method, RequestBuilder, Response, StatusCode, header::HeaderValue};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, de::DeserializeOwned};
@@ -20,6 +21,9 @@ use crate::config;
 const CONCURRENT_CALLS: usize = 24;
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 const PAGE_SIZE: &str = "250";
+/// Of a reply, or of one line of the event stream.
+pub const MAX_REPLY_BYTES: usize = 64 << 20;
+const MAX_DETAIL_BYTES: usize = 2000;
 
 /// Reads the ACL token afresh, so that a rotated one is used at once.
 pub type TokenReader = Box<dyn Fn() -> anyhow::Result<Option<SecretString>> + Send + Sync>;
@@ -30,6 +34,11 @@ pub enum Error {
     Token(#[source] anyhow::Error),
     #[error("cannot reach Nomad")]
     Unreachable(#[from] reqwest::Error),
+    #[error("Nomad's reply is larger than the limit of 64 MiB")]
+    TooLarge,
+    /// With no word of the reply, which may be a secret.
+    #[error("the reply is not what Nomad's API sends, at column {0}")]
+    Unreadable(usize),
     #[error("Nomad answered {call} with {status}{detail}")]
     Refused { call: String, status: StatusCode, detail: String },
 }
@@ -38,7 +47,7 @@ impl Error {
     pub fn status(&self) -> Option<StatusCode> {
         match self {
             Self::Refused { status, .. } => Some(*status),
-            Self::Token(_) | Self::Unreachable(_) => None,
+            _ => None,
         }
     }
 
@@ -83,14 +92,13 @@ impl Client {
     /// Sends `request` and reads the whole reply.
     pub async fn call<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Error> {
         let _turn = self.calls.acquire().await;
-        Ok(self.open(request.timeout(CALL_TIMEOUT)).await?.json().await?)
+        json(self.open(request.timeout(CALL_TIMEOUT)).await?).await
     }
 
     /// Sends `request`, and drops the reply unparsed: that to a variable's `PUT` holds the secret.
     pub async fn send(&self, request: RequestBuilder) -> Result<(), Error> {
         let _turn = self.calls.acquire().await;
-        self.open(request.timeout(CALL_TIMEOUT)).await?.bytes().await?;
-        Ok(())
+        body(self.open(request.timeout(CALL_TIMEOUT)).await?).await.map(drop)
     }
 
     pub async fn list<T: DeserializeOwned>(
@@ -108,7 +116,7 @@ impl Client {
             listing.index =
                 listing.index.min(header("X-Nomad-Index").and_then(|index| index.parse().ok()).unwrap_or(0));
             next = header("X-Nomad-NextToken").unwrap_or_default().into();
-            listing.items.extend(response.json::<Option<Vec<T>>>().await?.into_iter().flatten());
+            listing.items.extend(json::<Option<Vec<T>>>(response).await?.into_iter().flatten());
             if next.is_empty() {
                 return Ok(listing);
             }
@@ -144,8 +152,9 @@ impl Client {
                 return Ok(response);
             }
             // Nomad explains itself in plain text. A JSON body is the object at stake, secrets and all.
-            let body = response.text().await.unwrap_or_default();
-            let words: Vec<&str> = body.split_whitespace().take(200).collect();
+            let body = body(response).await.unwrap_or_default();
+            let body = String::from_utf8_lossy(&body[..body.len().min(MAX_DETAIL_BYTES)]);
+            let words: Vec<&str> = body.split_whitespace().collect();
             let detail = if words.is_empty() || body.starts_with('{') {
                 String::new()
             } else {
@@ -160,4 +169,16 @@ impl Client {
         let pauses = ExponentialBuilder::new().with_min_delay(Duration::from_millis(100)).with_jitter();
         attempt.retry(pauses).when(Error::is_passing).await
     }
+}
+
+async fn json<T: DeserializeOwned>(response: Response) -> Result<T, Error> {
+    serde_json::from_slice(&body(response).await?).map_err(|error| Error::Unreadable(error.column()))
+}
+
+async fn body(response: Response) -> Result<Vec<u8>, Error> {
+    let append = |mut body: Vec<u8>, piece: bytes::Bytes| async move {
+        body.extend_from_slice(&piece);
+        if body.len() > MAX_REPLY_BYTES { Err(Error::TooLarge) } else { Ok(body) }
+    };
+    response.bytes_stream().err_into().try_fold(Vec::new(), append).await
 }

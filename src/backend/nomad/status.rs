@@ -17,6 +17,7 @@ pub struct Allocation {
     #[serde(rename = "JobID")]
     pub job_id: String,
     pub node_name: Option<Arc<str>>,
+    pub modify_index: u64,
     client_status: String,
     client_description: Option<String>,
     desired_status: String,

@@ -24,14 +24,13 @@ use super::{
 use crate::{
     backend::Reporter,
     model::{BackendReport, Metadata, Observed, Owner, Phase, RunnerId},
-    nomad::Client,
+    nomad::{Client, MAX_REPLY_BYTES},
 };
 
 /// A stream that works begins with a heartbeat. One that is refused answers 200, and stays silent.
 pub const FIRST_LINE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Nomad sends a heartbeat every 30 s.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(45);
-const MAX_LINE_BYTES: usize = 64 << 20;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -54,14 +53,22 @@ struct Frame {
 #[serde(rename_all = "PascalCase")]
 struct Event {
     index: u64,
+    r#type: String,
     payload: Payload,
+}
+
+impl Event {
+    /// Before 1.11.3 there is no flag, and a purge shows the job as it was. Only a stop sets `Stop`.
+    fn is_purge(&self) -> bool {
+        let runs_on = self.payload.job.as_ref().is_some_and(|job| !job.stop);
+        self.payload.deleted || (self.r#type.ends_with("Deregistered") && runs_on)
+    }
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Payload {
     job: Option<Job>,
-    /// Whether the job was purged.
     #[serde(default)]
     deleted: bool,
     allocation: Option<Allocation>,
@@ -75,22 +82,29 @@ struct Tracked {
     /// Absent while there is only a variable.
     is_over: Option<bool>,
     obstacle: Option<String>,
-    /// Each with its node.
-    allocations: BTreeMap<String, (Phase, Option<Arc<str>>)>,
+    allocations: BTreeMap<String, Placement>,
+}
+
+/// What we keep of an allocation.
+struct Placement {
+    phase: Phase,
+    node: Option<Arc<str>>,
+    /// Of its last change, since the stream replays older events.
+    index: u64,
 }
 
 impl Tracked {
     fn observed(&self, runner: &RunnerId) -> Observed {
         // Some versions of Nomad replace a drained allocation. The one that lives may have a job.
         let allocation =
-            self.allocations.values().min_by_key(|(phase, _)| matches!(phase, Phase::Ended { .. }));
+            self.allocations.values().min_by_key(|known| matches!(known.phase, Phase::Ended { .. }));
         let phase = match (allocation, self.is_over) {
             (_, None) => Phase::Partial,
-            (Some((phase, _)), _) => phase.clone(),
+            (Some(allocation), _) => allocation.phase.clone(),
             (None, Some(true)) => Phase::Ended { reason: "the job is stopped".into(), exit_code: None },
             (None, Some(false)) => Phase::Pending { reason: self.obstacle.clone() },
         };
-        let node = allocation.and_then(|(_, node)| node.clone());
+        let node = allocation.and_then(|allocation| allocation.node.clone());
         Observed { runner: runner.clone(), metadata: self.metadata.clone(), phase, node }
     }
 }
@@ -98,9 +112,8 @@ impl Tracked {
 struct Picture<'a> {
     owner: &'a Owner,
     runners: HashMap<RunnerId, Tracked>,
-    /// How far the listings of jobs and of allocations had come. The stream replays older events.
+    /// How far the listing of the jobs had come. The stream replays older events.
     jobs_index: u64,
-    allocations_index: u64,
 }
 
 pub async fn run(client: &Client, owner: &Owner, report: Reporter<'_>) -> Result<Infallible> {
@@ -129,7 +142,7 @@ pub async fn open(client: &Client) -> Result<impl Stream<Item = Result<String>> 
     let topics = ["Job", "Allocation", "Evaluation"].map(|topic| ("topic", topic));
     let response = client.open(client.request(Method::GET, "event/stream").query(&topics)).await?;
     let bytes = StreamReader::new(response.bytes_stream().map_err(std::io::Error::other));
-    let mut lines = FramedRead::new(bytes, LinesCodec::new_with_max_length(MAX_LINE_BYTES)).err_into();
+    let mut lines = FramedRead::new(bytes, LinesCodec::new_with_max_length(MAX_REPLY_BYTES)).err_into();
     let first =
         lines.next().await.context("Nomad refused its event stream; it takes the `read-job` capability")?;
     Ok(futures::stream::iter([first]).chain(lines))
@@ -149,8 +162,7 @@ impl<'a> Picture<'a> {
         let variables = client.list::<Variable>("vars", &[("prefix", &paths)]).await?;
         let jobs = client.list::<Job>("jobs", &[("prefix", owner.prefix()), ("meta", "true")]).await?;
 
-        let mut picture =
-            Self { owner, runners: HashMap::new(), jobs_index: jobs.index, allocations_index: 0 };
+        let mut picture = Self { owner, runners: HashMap::new(), jobs_index: jobs.index };
         let names = variables.items.iter().filter_map(|variable| variable.path.strip_prefix(VARIABLE_PREFIX));
         picture.runners.extend(names.filter_map(|name| Some((owner.claim(name)?, Tracked::default()))));
         for job in jobs.items {
@@ -159,9 +171,7 @@ impl<'a> Picture<'a> {
         if picture.runners.is_empty() {
             return Ok(picture);
         }
-        let allocations = client.list::<Allocation>("allocations", &[("filter", &ours)]).await?;
-        picture.allocations_index = allocations.index;
-        for allocation in allocations.items {
+        for allocation in client.list::<Allocation>("allocations", &[("filter", &ours)]).await?.items {
             picture.note_allocation(allocation);
         }
         for evaluation in client.list::<Evaluation>("evaluations", &[("filter", &blocked)]).await?.items {
@@ -170,19 +180,16 @@ impl<'a> Picture<'a> {
         Ok(picture)
     }
 
-    fn apply(&mut self, Event { index, payload }: Event) -> Option<BackendReport> {
-        let runner = match payload {
-            Payload { job: Some(job), deleted: true, .. } if index > self.jobs_index => {
+    fn apply(&mut self, event: Event) -> Option<BackendReport> {
+        let (is_news, is_purge) = (event.index > self.jobs_index, event.is_purge());
+        let runner = match event.payload {
+            Payload { job: Some(job), .. } if is_news && is_purge => {
                 let runner = self.owner.claim(&job.id)?;
                 self.runners.remove(&runner);
                 return Some(BackendReport::Gone(runner));
             }
-            Payload { job: Some(job), .. } if index > self.jobs_index => self.note_job(job)?,
-            Payload { allocation: Some(allocation), .. } => {
-                // The jobs were listed first: one that came later has passed by all its allocations.
-                let is_new = self.tracked(&allocation.job_id)?.1.allocations.is_empty();
-                (is_new || index > self.allocations_index).then(|| self.note_allocation(allocation))??
-            }
+            Payload { job: Some(job), .. } if is_news => self.note_job(job)?,
+            Payload { allocation: Some(allocation), .. } => self.note_allocation(allocation)?,
             Payload { evaluation: Some(evaluation), .. } => self.note_evaluation(evaluation)?,
             _ => return None,
         };
@@ -199,7 +206,12 @@ impl<'a> Picture<'a> {
 
     fn note_allocation(&mut self, allocation: Allocation) -> Option<RunnerId> {
         let (runner, tracked) = self.tracked(&allocation.job_id)?;
-        tracked.allocations.insert(allocation.id.clone(), (allocation.phase(), allocation.node_name));
+        let index = allocation.modify_index;
+        if tracked.allocations.get(&allocation.id).is_some_and(|known| known.index > index) {
+            return None;
+        }
+        let placement = Placement { phase: allocation.phase(), node: allocation.node_name, index };
+        tracked.allocations.insert(allocation.id, placement);
         Some(runner)
     }
 
@@ -214,5 +226,52 @@ impl<'a> Picture<'a> {
         let runner = self.owner.claim(job)?;
         let tracked = self.runners.get_mut(&runner).filter(|tracked| tracked.is_over.is_some())?;
         Some((runner, tracked))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// The phase of one runner after each event, which is an index, a type and a payload. `None` is gone.
+    fn phases(events: impl Fn(&str) -> Vec<(u64, &'static str, Value)>) -> Vec<Option<Phase>> {
+        let owner = Owner::new("ci", "https://github.com/o/r", "default");
+        let mut picture = Picture { owner: &owner, runners: HashMap::new(), jobs_index: 0 };
+        let reports =
+            events(owner.sample_runner().as_str()).into_iter().filter_map(|(index, kind, payload)| {
+                let event = json!({ "Index": index, "Type": kind, "Payload": payload });
+                picture.apply(serde_json::from_value(event).unwrap())
+            });
+        reports
+            .map(|report| if let BackendReport::Changed(seen) = report { Some(seen.phase) } else { None })
+            .collect()
+    }
+
+    fn job(id: &str, stop: bool) -> Value {
+        json!({ "Job": { "ID": id, "Status": "pending", "Stop": stop } })
+    }
+
+    #[test]
+    fn a_purge_is_told_from_a_stop_without_the_flag_of_newer_versions() {
+        for kind in ["JobDeregistered", "JobBatchDeregistered"] {
+            assert_eq!(phases(|id| vec![(1, kind, job(id, false))]), [None]);
+            assert!(matches!(phases(|id| vec![(1, kind, job(id, true))])[..], [Some(Phase::Ended { .. })]));
+        }
+    }
+
+    #[test]
+    fn a_replayed_event_does_not_take_an_allocation_back() {
+        let seen = phases(|id| {
+            let change = |index: u64, status| {
+                let allocation = json!({
+                    "ID": "a", "JobID": id, "ModifyIndex": index, "ClientStatus": status, "DesiredStatus": "run",
+                });
+                (index, "AllocationUpdated", json!({ "Allocation": allocation }))
+            };
+            vec![(1, "JobRegistered", job(id, false)), change(3, "running"), change(2, "pending")]
+        });
+        assert_eq!(seen, [Some(Phase::Pending { reason: None }), Some(Phase::Running)]);
     }
 }
