@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result};
 use bollard::{
     API_DEFAULT_VERSION, Docker,
     errors::Error,
-    models::ContainerSummary,
+    models::{ContainerSummary, VolumeCreateRequest},
     query_parameters::{ListContainersOptions, ListVolumesOptions},
 };
 
@@ -59,12 +59,21 @@ pub fn optional<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
 }
 
 /// What marks each container and volume of one runner.
+#[derive(Clone)]
 pub struct Stamp(Labels);
 
 impl Stamp {
     pub fn new(owner: &Owner, runner: &RunnerId, metadata: &Metadata) -> Self {
         let marks = [(OWNER.into(), owner.hash().into()), (RUNNER.into(), runner.to_string())];
         Self(metadata.to_map().into_iter().chain(marks).collect())
+    }
+
+    pub fn runner(&self) -> &str {
+        &self.0[RUNNER]
+    }
+
+    pub fn volume(&self, name: &str) -> VolumeCreateRequest {
+        VolumeCreateRequest { name: Some(name.into()), labels: Some(self.labels(name)), ..Default::default() }
     }
 
     pub fn labels(&self, object: &str) -> Labels {

@@ -8,10 +8,9 @@ use std::{pin::pin, sync::Arc};
 use anyhow::{Context as _, Result, anyhow, ensure};
 use bollard::{
     Docker, body_full,
-    models::VolumeCreateRequest,
     query_parameters::{CreateContainerOptions, UploadToContainerOptions},
 };
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
 use secrecy::ExposeSecret;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
@@ -20,7 +19,7 @@ use super::{
     engine::optional,
     images::Images,
     plumbing::{Part, Plan},
-    status,
+    pulse, status,
 };
 use crate::{
     backend::last_words,
@@ -64,12 +63,18 @@ impl Launch {
     pub fn spawn(self, plan: Plan, metadata: Metadata, secrets: Vec<Delivery>) -> Progress {
         let progress = Progress { metadata, phase: self.phase.subscribe(), cancel: self.cancel.clone() };
         tokio::spawn(async move {
-            self.enter(self.run(plan).await.unwrap_or_else(|error| {
+            self.enter(self.run_visibly(plan).await.unwrap_or_else(|error| {
                 let secrets = secrets.iter().map(|delivery| delivery.value.expose_secret());
                 Phase::Ended { reason: last_words::mask(format!("{error:#}"), secrets), exit_code: None }
             }));
         });
         progress
+    }
+
+    async fn run_visibly(&self, plan: Plan) -> Result<Phase> {
+        let (stamp, over) = (plan.stamp.clone(), CancellationToken::new());
+        let run = self.run(plan).inspect(|_| over.cancel());
+        tokio::join!(run, pulse::send(&self.docker, &stamp, &over)).0
     }
 
     async fn run(&self, plan: Plan) -> Result<Phase> {
@@ -86,9 +91,8 @@ impl Launch {
 
         let mut site = Site { launch: self, platform, files: String::new() };
         for name in &storage.volumes {
-            let labels = Some(stamp.labels(name));
-            let request = VolumeCreateRequest { name: Some(name.clone()), labels, ..Default::default() };
-            let volume = self.docker.create_volume(request).await.context("cannot create a volume")?;
+            let volume =
+                self.docker.create_volume(stamp.volume(name)).await.context("cannot create a volume")?;
             if *name == storage.files_volume() {
                 site.files = volume.mountpoint;
             }

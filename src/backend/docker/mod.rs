@@ -6,6 +6,7 @@ mod engine;
 mod images;
 mod launch;
 mod plumbing;
+mod pulse;
 mod status;
 mod storage;
 mod usage;

@@ -2,13 +2,14 @@
 
 use std::io::Read as _;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use bollard::{
     Docker,
     models::{ContainerConfig, ContainerSummary, ContainerSummaryStateEnum as State},
     query_parameters::{DownloadFromContainerOptions, LogsOptions},
 };
-use futures::TryStreamExt;
+use bytes::Bytes;
+use futures::{Stream, TryStreamExt};
 
 use super::engine::optional;
 use crate::{backend::last_words, model::Phase};
@@ -17,6 +18,9 @@ use crate::{backend::last_words, model::Phase};
 pub const SECRETS_LABEL: &str = "gha_dispatcher_secrets";
 /// Whether a failed health check ends the container.
 pub const TEARDOWN_LABEL: &str = "gha_dispatcher_teardown";
+
+/// A job decides what its container's log and files hold.
+const MAX_READ_BYTES: usize = 4 << 20;
 
 pub enum Life {
     /// Not yet started, or already on its way out.
@@ -68,8 +72,16 @@ pub async fn ending(docker: &Docker, name: &str, title: &str) -> Result<Phase> {
 /// Empty where the log driver cannot be read from.
 async fn tail(docker: &Docker, name: &str) -> Vec<u8> {
     let options = LogsOptions { stdout: true, stderr: true, tail: "20".into(), ..Default::default() };
-    let pieces = docker.logs(name, Some(options)).map_ok(|piece| piece.into_bytes().to_vec());
-    pieces.try_concat().await.unwrap_or_default()
+    read(docker.logs(name, Some(options)).map_ok(|piece| piece.into_bytes())).await.unwrap_or_default()
+}
+
+async fn read(pieces: impl Stream<Item = Result<Bytes, bollard::errors::Error>>) -> Result<Vec<u8>> {
+    let append = |mut all: Vec<u8>, piece: Bytes| async move {
+        all.extend_from_slice(&piece);
+        ensure!(all.len() <= MAX_READ_BYTES, "it is larger than the limit of 4 MiB");
+        Ok(all)
+    };
+    pieces.err_into().try_fold(Vec::new(), append).await
 }
 
 /// The secrets that the container was given, perhaps by an earlier daemon.
@@ -81,7 +93,7 @@ async fn secrets(docker: &Docker, name: &str, config: ContainerConfig) -> Result
     let mut secrets: Vec<String> = env.map(|(_, value)| value.into()).collect();
     for path in places.into_iter().filter(|place| place.starts_with('/')) {
         let download = docker.download_from_container(name, Some(DownloadFromContainerOptions { path }));
-        let archive = download.map_ok(Vec::from).try_concat().await?;
+        let archive = read(download).await?;
         for file in tar::Archive::new(&archive[..]).entries()? {
             let mut content = String::new();
             file?.read_to_string(&mut content)?;

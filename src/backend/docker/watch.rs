@@ -3,12 +3,13 @@
 use std::{collections::BTreeMap, convert::Infallible, pin::pin, time::Duration};
 
 use anyhow::{Context as _, Result, bail};
-use bollard::query_parameters::EventsOptions;
-use futures::StreamExt;
+use bollard::{models::EventMessage, query_parameters::EventsOptions};
+use futures::{StreamExt, TryStreamExt, future, stream::select};
 use tokio::time::{Instant, sleep};
 
 use super::{
     Docker, engine,
+    pulse::Pulses,
     status::{self, Life},
 };
 use crate::{
@@ -27,30 +28,40 @@ pub async fn run(backend: &Docker, client: &bollard::Docker, report: Reporter<'_
         "event".into(),
         ["create", "start", "die", "destroy", "health_status"].map(Into::into).into(),
     );
-    let events = client.events(Some(EventsOptions { filters: Some(filters), ..Default::default() }));
-    let mut events = pin!(events.ready_chunks(1024));
+    let follow =
+        |filters| client.events(Some(EventsOptions { filters: Some(filters), ..Default::default() }));
+    let name = |event: EventMessage| event.actor.and_then(|actor| actor.id).unwrap_or_default();
+    let made = [("type", "volume"), ("event", "create")].map(|(key, value)| (key.into(), vec![value.into()]));
+    let volumes = follow(made.into()).map_ok(name);
+    let volumes = volumes.try_filter(|name| future::ready(name.starts_with(backend.owner.prefix())));
+    let mut events = pin!(select(follow(filters).map_ok(name), volumes).ready_chunks(1024));
 
     let (mut changes, mut endings, mut pause) = (Changes::new(report), BTreeMap::new(), SECOND_LOOK);
+    let mut pulses = Pulses::default();
     loop {
         let changed = backend.changed.notified();
-        changes.report(Instant::now(), list(backend, client, &mut endings).await?);
+        let tended: Vec<RunnerId> = pulses.living().cloned().collect();
+        changes.report(Instant::now(), list(backend, client, &mut endings, &tended).await?);
         pause = tokio::select! {
             batch = events.next() => {
                 let Some(batch) = batch else { bail!("Docker closed its stream of events") };
-                batch.into_iter().try_for_each(|event| event.map(drop)).context("cannot follow Docker's events")?;
+                for name in batch {
+                    pulses.note(&backend.owner, &name.context("cannot follow Docker's events")?);
+                }
                 SECOND_LOOK
             }
             () = changed => SECOND_LOOK,
-            () = sleep(pause) => QUIET_LOOK,
+            () = sleep(pause) => if tended.is_empty() { QUIET_LOOK } else { SECOND_LOOK },
         };
     }
 }
 
-/// `endings` spares asking twice how a runner ended.
+/// `endings` spares asking twice how a runner ended. `tended` are the launches that have a pulse.
 async fn list(
     backend: &Docker,
     client: &bollard::Docker,
     endings: &mut BTreeMap<RunnerId, Phase>,
+    tended: &[RunnerId],
 ) -> Result<Vec<Observed>> {
     // Read first, so that a launch which has finished has its container in the inventory.
     let earlier: BTreeMap<_, _> =
@@ -72,6 +83,9 @@ async fn list(
             (Life::Over, ..) => status::ending(client, runner.as_str(), Container::MAIN).await?,
             (Life::Absent, _, Some(Phase::Running)) => status::removed(Container::MAIN),
             (Life::Absent, _, Some(phase)) => phase,
+            (Life::Absent, _, None) if tended.contains(&runner) => {
+                Phase::Starting { detail: Some("another copy of the dispatcher is starting it".into()) }
+            }
             (Life::Absent, _, None) => Phase::Partial,
         };
         if matches!(phase, Phase::Ended { .. }) {
