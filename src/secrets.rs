@@ -2,7 +2,8 @@
 
 use std::{
     collections::BTreeMap,
-    path::PathBuf,
+    io::Read as _,
+    path::{Path, PathBuf},
     sync::{Arc, Mutex},
 };
 
@@ -16,6 +17,8 @@ use crate::{
     },
     nomad,
 };
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
 
 #[derive(Clone)]
 pub struct Secrets {
@@ -180,6 +183,13 @@ impl Secrets {
     }
 }
 
+fn read_file(path: &Path) -> Result<String> {
+    let mut text = String::new();
+    std::fs::File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)?;
+    ensure!(text.len() as u64 <= MAX_FILE_BYTES, "it is larger than the limit of 1 MiB");
+    Ok(text)
+}
+
 type Items = BTreeMap<String, SecretString>;
 /// The Nomad variables that one launch has read, by path.
 type Variables = BTreeMap<String, Items>;
@@ -190,9 +200,9 @@ impl Host {
             SecretSource::Env(name) => {
                 self.environment.get(name).with_context(|| format!("{source} is not set"))?.into()
             }
-            SecretSource::File(path) => std::fs::read_to_string(self.directory.join(path))
-                .with_context(|| format!("cannot read {source}"))?
-                .into(),
+            SecretSource::File(path) => {
+                read_file(&self.directory.join(path)).with_context(|| format!("cannot read {source}"))?.into()
+            }
             SecretSource::NomadVariable { .. } => anyhow::bail!("{source} cannot be read without Nomad"),
         })
     }
@@ -247,6 +257,12 @@ mod tests {
         let keys = "env.A.file = 'secret'\nfiles.'/key'.content.file = 'secret'";
         let saved = "\u{feff} two\nlines\r\n";
         assert_eq!(deliver(keys, saved).await.unwrap(), [" two\nlines", saved]);
+    }
+
+    #[tokio::test]
+    async fn a_file_without_an_end_is_refused() {
+        let error = deliver("env.A.file = '/dev/zero'", "").await.unwrap_err();
+        assert!(error.contains("/dev/zero: it is larger than the limit"), "{error}");
     }
 
     #[tokio::test]

@@ -3,10 +3,14 @@
 use anyhow::{Result, anyhow};
 use serde_json::{Map, Value};
 
+const MAX_DEPTH: usize = 32;
+
 /// Reads YAML whose further documents, if any, each amend the first.
 pub fn parse(jobspec: &str) -> Result<Value> {
+    let budget = serde_saphyr::budget! { max_depth: MAX_DEPTH };
     // As kubectl reads it, `0644` is a file mode. Unlike there, `no` and `on` stay text.
-    let options = serde_saphyr::options! { legacy_octal_numbers: true, strict_booleans: true };
+    let options =
+        serde_saphyr::options! { budget: budget, legacy_octal_numbers: true, strict_booleans: true };
     let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(jobspec, options)
         .map_err(|error| anyhow!("this is not YAML: {error}"))?;
     let mut whole = Value::Null;

@@ -89,13 +89,13 @@ fn read(name: Arc<str>, table: &mut Table, backends: Backends, room: &mut usize)
         labels.iter().chain(&require).filter_map(LabelPattern::exact).cloned().collect();
     let carried = taken.len();
     let groups = table.table("choices")?.map(Table::into_tables).transpose()?.unwrap_or_default();
+    if carried + groups.len() > Pool::MAX_LABELS {
+        return Err(table.error("labels", "GitHub allows a runner at most 100 labels"));
+    }
     let groups = groups
         .into_iter()
         .map(|(name, group)| Ok((name, read_group(group, table, &mut taken)?)))
         .collect::<Result<Vec<_>, Error>>()?;
-    if carried + groups.len() > Pool::MAX_LABELS {
-        return Err(table.error("labels", "GitHub allows a runner at most 100 labels"));
-    }
 
     let ways = ways_to_pick(groups.iter().map(|(_, choices)| &choices[..]), *room).ok_or_else(|| {
         let error =
@@ -190,6 +190,9 @@ fn read_group<'a>(group: Table<'a>, pool: &Table, taken: &mut Vec<Label>) -> Res
         if let Some(key) = keys.entries.keys().find(|key| pool.was_asked_for(key.get_ref())) {
             let error = keys.error(key.get_ref(), format!("a choice cannot set `{key}`"));
             return Err(error.with_fix("move it to the pool's own table"));
+        }
+        if taken.len() > Pool::MAX_LABELS + MAX_SHAPES {
+            return Err(keys.error("", format!("the pool has more than the limit of {MAX_SHAPES} choices")));
         }
         taken.push(label.clone());
         choices.push(Choice { label, is_default, max, keys });

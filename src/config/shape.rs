@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeSet, path::PathBuf};
 
-use handlebars::Handlebars;
 use serde::Deserialize;
 use serde_json::{Map, json};
 
@@ -70,8 +69,9 @@ pub(super) fn read(name: ShapeName, mut table: Table, backends: Backends) -> Res
     docker.expand(&mut workload, backend).map_err(|problem| table.error("docker", problem))?;
     check(&workload, backend, &table)?;
 
-    let revision =
-        short_hash(&json!([backend, workload, vars, jobspec.as_ref().map(|own| &own.text)]).to_string());
+    let whole = json!([backend, workload, vars, jobspec.as_ref().map(|own| &own.text)]).to_string();
+    table.source.count_shape(whole.len()).map_err(|problem| table.error("choices", problem))?;
+    let revision = short_hash(&whole);
     let origins = table.origins();
     let size = workload.size(backends.mhz_per_core);
     Ok(Shape {
@@ -96,11 +96,7 @@ fn choose_backend(named: Option<BackendKind>, configured: &[BackendKind]) -> Res
 }
 
 fn render_image(template: &str, vars: &Map<String, serde_json::Value>) -> Result<String, String> {
-    let mut handlebars = Handlebars::new();
-    handlebars.set_strict_mode(true);
-    handlebars.register_escape_fn(handlebars::no_escape);
-    let image = handlebars.render_template(template, &json!({ "vars": vars }));
-    let image = image.map_err(|error| error.reason().to_string())?;
+    let image = crate::jobspec::render_plain(template, &json!({ "vars": vars }))?;
     let is_reference = |byte: u8| byte.is_ascii_alphanumeric() || b"._-/:@[]".contains(&byte);
     if image.is_empty() || !image.bytes().all(is_reference) {
         return Err(format!("{image:?} is not the name of an image"));

@@ -1,6 +1,6 @@
 //! The text that a config comes from, and errors that point into it.
 
-use std::{fmt, io::Read, ops::Range, path::Path};
+use std::{cell::Cell, fmt, io::Read, ops::Range, path::Path};
 
 use toml::{
     Spanned,
@@ -10,6 +10,9 @@ use toml::{
 use super::environment::Override;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
+/// Each shape has its own copy of its pool's keys and jobspec.
+const MAX_SHAPE_BYTES: usize = 32 << 20;
+const MAX_DEPTH: usize = 32;
 
 /// A mistake in a config. It never quotes the line, which may hold a secret.
 #[derive(Debug, thiserror::Error)]
@@ -58,12 +61,22 @@ pub(super) struct Source<'a> {
     text: &'a str,
     line_starts: Vec<usize>,
     overrides: Vec<Override>,
+    shape_bytes: Cell<usize>,
 }
 
 impl<'a> Source<'a> {
     pub fn new(path: &'a Path, text: &'a str, overrides: Vec<Override>) -> Self {
         let line_starts = [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
-        Self { path, text, line_starts, overrides }
+        Self { path, text, line_starts, overrides, shape_bytes: Cell::new(0) }
+    }
+
+    /// Refuses a config that its choices multiply beyond reason.
+    pub fn count_shape(&self, bytes: usize) -> Result<(), &'static str> {
+        self.shape_bytes.update(|sum| sum + bytes);
+        match self.shape_bytes.get() {
+            ..=MAX_SHAPE_BYTES => Ok(()),
+            _ => Err("the shapes, each with its keys and jobspec, pass the limit of 32 MiB in all"),
+        }
     }
 
     pub fn directory(&self) -> &Path {
@@ -98,11 +111,30 @@ impl<'a> Source<'a> {
             let at = self.text.len() + 1 + index;
             apply(&mut root, change, at..at).map_err(|problem| Error::new(change.variable(), problem))?;
         }
-        Ok(root)
+        match root.values().find_map(|value| too_deep(value, 1)) {
+            Some(span) => Err(self.error(&span, TOO_DEEP)),
+            None => Ok(root),
+        }
+    }
+}
+
+const TOO_DEEP: &str = "tables and lists nest deeper than the limit of 32 levels";
+
+/// Where `value`, which is at `depth`, passes the limit. All that reads a config recurses.
+fn too_deep(value: &Spanned<DeValue>, depth: usize) -> Option<Range<usize>> {
+    let inner = |value| too_deep(value, depth + 1);
+    match value.get_ref() {
+        _ if depth > MAX_DEPTH => Some(value.span()),
+        DeValue::Array(items) => items.iter().find_map(inner),
+        DeValue::Table(entries) => entries.values().find_map(inner),
+        _ => None,
     }
 }
 
 fn apply<'a>(mut table: &mut DeTable<'a>, change: &'a Override, span: Range<usize>) -> Result<(), String> {
+    if change.keys.len() > MAX_DEPTH {
+        return Err(TOO_DEEP.into());
+    }
     let mut parent = "";
     for (depth, wanted) in change.keys.iter().enumerate() {
         // A variable's name has no letter case to speak of, and no dashes.
@@ -120,7 +152,11 @@ fn apply<'a>(mut table: &mut DeTable<'a>, change: &'a Override, span: Range<usiz
                 Ok(value) if !was_text || value.is_str() || value.is_table() => value,
                 _ => DeValue::String(change.value.as_str().into()),
             };
-            table.insert(key, moved_to(&span, value));
+            let value = Spanned::new(span.clone(), value);
+            if too_deep(&value, 1).is_some() {
+                return Err(TOO_DEEP.into());
+            }
+            table.insert(key, moved_to(&span, value.into_inner()));
             break;
         }
         let empty = || Spanned::new(span.clone(), DeValue::Table(DeTable::new()));

@@ -1,5 +1,6 @@
 //! Turns a workload into a backend's own document, through a Handlebars template.
 
+mod bounds;
 mod context;
 mod format;
 
@@ -12,7 +13,6 @@ use crate::model::OwnJobspec;
 
 /// The name under which an operator's template can include the built-in one.
 const BUILT_IN: &str = "built-in";
-const MAX_RENDERED_BYTES: usize = 1 << 20;
 
 /// A backend's built-in template.
 #[derive(Clone, Copy)]
@@ -54,9 +54,8 @@ impl Jobspec {
         let own = own.map(|own| (own.path.display().to_string(), &*own.text));
         let mut main = String::new();
         for (name, text) in [(BUILT_IN.to_owned(), built_in.text)].into_iter().chain(own) {
-            registry
-                .register_template_string(&name, text)
-                .map_err(|error| Error::new(&name, error.pos().map(|(line, _)| line), error.reason()))?;
+            bounds::register(&mut registry, &name, text)
+                .map_err(|(line, problem)| Error::new(&name, line, problem))?;
             main = name;
         }
         Ok(Self { registry, name: main })
@@ -67,12 +66,19 @@ impl Jobspec {
     }
 
     pub fn render(&self, context: &Context) -> Result<String, Error> {
-        let mut output = Bounded(Vec::new());
-        self.registry.render_to_write(&self.name, context, &mut output).map_err(|error| {
+        bounds::render(&self.registry, &self.name, context).map_err(|error| {
             Error::new(error.template_name.as_ref().unwrap_or(&self.name), error.line_no, error.reason())
-        })?;
-        Ok(String::from_utf8_lossy(&output.0).into_owned())
+        })
     }
+}
+
+/// Renders a template that is no document, and so escapes nothing.
+pub fn render_plain(template: &str, data: &Value) -> Result<String, String> {
+    let mut registry = Handlebars::new();
+    registry.set_strict_mode(true);
+    registry.register_escape_fn(handlebars::no_escape);
+    bounds::register(&mut registry, "", template).map_err(|(_, problem)| problem)?;
+    bounds::render(&registry, "", data).map_err(|error| error.reason().to_string())
 }
 
 /// A helper that writes its one argument as a complete value, quotes and brackets included.
@@ -87,21 +93,5 @@ fn whole_value(
             Err(RenderErrorReason::MissingVariable(value.and_then(|value| value.relative_path().cloned()))
                 .into())
         }
-    }
-}
-
-/// Stops a template whose loops multiply before it fills the memory.
-struct Bounded(Vec<u8>);
-
-impl std::io::Write for Bounded {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        if self.0.len() + bytes.len() > MAX_RENDERED_BYTES {
-            return Err(std::io::Error::other("the result is larger than the limit of 1 MiB"));
-        }
-        self.0.write(bytes)
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        Ok(())
     }
 }

@@ -101,7 +101,7 @@ impl<'de> de::Visitor<'de> for ValueVisitor {
             (Some(name), None, None, None, None, None) => Value::Secret(SecretSource::Env(name)),
             (None, Some(path), None, None, None, None) => Value::Secret(SecretSource::File(path)),
             (None, None, Some(path), None, None, Some(key)) => {
-                Value::Secret(SecretSource::NomadVariable { path, key })
+                Value::Secret(SecretSource::NomadVariable { path: variable_path(path)?, key })
             }
             (None, None, None, Some(name), None, Some(key)) => {
                 Value::KubernetesSecret(KubernetesItem { name, key })
@@ -112,11 +112,26 @@ impl<'de> de::Visitor<'de> for ValueVisitor {
     }
 }
 
+/// Nomad's own rule. On its way into a URL a `..` would be dropped, and another variable read.
+fn variable_path<E: de::Error>(path: String) -> Result<String, E> {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_~/".contains(&byte);
+    if (1..=128).contains(&path.trim_matches('/').len()) && path.bytes().all(is_allowed) {
+        return Ok(path);
+    }
+    Err(E::custom(format!(
+        "{path:?} is not the path of a Nomad variable: up to 128 letters, digits and -_~/"
+    )))
+}
+
+fn read_variable_path<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    variable_path(String::deserialize(deserializer)?)
+}
+
 /// A whole set of environment variables.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum EnvFrom {
-    NomadVariable(String),
+    NomadVariable(#[serde(deserialize_with = "read_variable_path")] String),
     KubernetesSecret(String),
     ConfigMap(String),
 }

@@ -1,13 +1,21 @@
 //! Finds the cluster and our credentials for it.
 
 use anyhow::{Context as _, Result, anyhow, ensure};
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use http_body_util::Limited;
+use kube::{
+    client::ClientBuilder,
+    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
+};
+use tower::util::MapResponseLayer;
 
 use crate::{
     config::{self, Config},
     model::SecretSource,
     secrets::Secrets,
 };
+
+/// A watch that passes it ends, and the next begins with a listing.
+const MAX_REPLY_BYTES: usize = 64 << 20;
 
 /// A client whose default namespace is the config's. Its clones share connections and tokens.
 pub async fn client(config: &Config, secrets: &Secrets) -> Result<kube::Client> {
@@ -28,7 +36,12 @@ pub async fn client(config: &Config, secrets: &Secrets) -> Result<kube::Client> 
             secrets.guard(SecretSource::File(std::path::absolute(path)?), value);
         }
     }
-    access.try_into().context("cannot use the credentials for Kubernetes")
+    let builder = ClientBuilder::try_from(access).context("cannot use the credentials for Kubernetes")?;
+    Ok(builder.with_layer(&MapResponseLayer::new(limited)).build())
+}
+
+fn limited<B>(reply: http::Response<B>) -> http::Response<Limited<B>> {
+    reply.map(|body| Limited::new(body, MAX_REPLY_BYTES))
 }
 
 fn from_service_account(settings: &config::Kubernetes) -> Result<kube::Config> {

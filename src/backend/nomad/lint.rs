@@ -10,6 +10,7 @@ use hcl_edit::{
 use crate::model::{Container, JIT_CONFIG_VARIABLE, Metadata, Workload};
 
 pub fn check(jobspec: &str, workload: &Workload, namespace: &str, region: Option<&str>) -> Result<()> {
+    super::nesting::check(jobspec)?;
     let root = hcl_edit::parser::parse_body(jobspec).map_err(|error| {
         anyhow!("line {} is not HCL ({}): {}", error.location().line(), error.message(), error.line().trim())
     })?;

@@ -7,6 +7,7 @@ mod delivery;
 mod dialect;
 pub(super) mod doctor;
 mod lint;
+mod nesting;
 mod plumbing;
 mod status;
 mod usage;

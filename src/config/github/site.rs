@@ -56,21 +56,20 @@ impl TryFrom<String> for Site {
         }
         let path = url.path().trim_matches('/');
         let path = path.strip_suffix(".git").unwrap_or(path);
+        // No account or repository can have such a name.
+        if path.split('/').any(|name| ["", ".", ".."].contains(&name)) || path.ends_with(".git") {
+            return Err(FORM);
+        }
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_./".contains(&byte);
         let scheme = url.scheme();
         if !["https", "http"].contains(&scheme) || !path.bytes().all(is_plain) {
             return Err(FORM);
         }
         let scope = match path.split('/').collect::<Vec<_>>()[..] {
-            [""] => return Err(FORM),
             [name] => Scope::Organization(name.into()),
             [first, name] if first.eq_ignore_ascii_case("enterprises") => Scope::Enterprise(name.into()),
-            [first, name] if first.eq_ignore_ascii_case("orgs") => {
-                return Err(if name.is_empty() {
-                    FORM
-                } else {
-                    "leave out `orgs/`: https://github.com/NAME"
-                });
+            [first, _] if first.eq_ignore_ascii_case("orgs") => {
+                return Err("leave out `orgs/`: https://github.com/NAME");
             }
             [owner, name] => Scope::Repository { owner: owner.into(), name: name.into() },
             _ => return Err(FORM),
