@@ -7,6 +7,7 @@ mod support;
 mod contract;
 mod deploy;
 mod docker;
+mod faults;
 mod kubernetes;
 mod lifecycle;
 mod newcomers;

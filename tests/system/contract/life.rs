@@ -6,7 +6,7 @@ use super::{Subject, Trial, is_running, marker};
 use crate::support::{eventually, throughout};
 
 /// Longer than a daemon takes to remove what it holds to be an orphan.
-const ORPHANS_ARE_GONE: Duration = Duration::from_secs(9);
+pub const ORPHANS_ARE_GONE: Duration = Duration::from_secs(9);
 
 fn sleeper(key: &str, seconds: &str) -> String {
     format!(

@@ -66,6 +66,8 @@ mod process;
 
 pub use docker::Docker;
 pub use kubernetes::Kubernetes;
+pub use life::ORPHANS_ARE_GONE;
+pub use nomad::Nomad;
 pub use process::Process;
 pub use trial::{Outbox, Trial, is_running, marker, quoted};
 

@@ -3,8 +3,8 @@ use crate::support::Namespace;
 
 /// Nomad, with the driver that runs the same images or commands as the backend `Like`.
 pub struct Nomad<Like> {
-    namespace: Namespace,
-    like: Like,
+    pub namespace: Namespace,
+    pub like: Like,
 }
 
 impl<Like: Subject> Subject for Nomad<Like> {

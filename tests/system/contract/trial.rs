@@ -36,6 +36,13 @@ impl<S: Subject> Trial<S> {
         Self::between(self.github.clone(), self.subject.clone())
     }
 
+    /// Another copy of the same deployment.
+    pub fn twin(&self) -> Self {
+        let mut twin = self.neighbour();
+        (twin.name, twin.keys, twin.env) = (self.name.clone(), self.keys.clone(), self.env.clone());
+        twin
+    }
+
     fn between(github: GitHub, subject: Rc<S>) -> Self {
         let name = format!("trial-{:08x}", fastrand::u32(..));
         let mut keys = [subject.container_keys(), subject.pool_keys()].concat();
