@@ -80,7 +80,7 @@ fn a_partial_that_includes_itself_is_refused_by_whichever_way() {
     for text in [
         r#"{{#*inline "a"}}{{> a}}{{/inline}}{{> a}}"#,
         r#"{{#*inline "a"}}{{> b}}{{/inline}}{{#*inline "b"}}{{#if id}}{{> a}}{{/if}}{{/inline}}{{> a}}"#,
-        r#"{{#*inline "in_task"}}{{> built-in @root}}{{/inline}}{{> built-in}}"#,
+        r#"{{#*inline "in_group"}}{{> built-in}}{{/inline}}{{> built-in}}"#,
     ] {
         assert_refused(jobspec("nomad", text), "does a partial include itself?");
     }
