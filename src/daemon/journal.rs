@@ -7,7 +7,7 @@ use tracing::{debug, info, warn};
 use super::News;
 use crate::{
     model::{BackendReport, GitHubReport, Job, JobId, JobStatus},
-    plan::{Action, Fate, Plan, Reason, Snapshot},
+    plan::{Action, Fate, Outcome, Plan, Reason, Snapshot},
 };
 
 const SETTLED: Duration = Duration::from_secs(20);
@@ -30,6 +30,9 @@ impl Journal {
             }
             News::Backend(_, BackendReport::Changed(observed)) => {
                 debug!(runner = %observed.runner, phase = ?observed.phase)
+            }
+            News::Outcome(runner, Outcome::Launched(launched)) => {
+                debug!(%runner, registration = ?launched.registration, fate = ?launched.fate, "a launch has ended");
             }
             News::Outcome(runner, outcome) => debug!(%runner, ?outcome),
             _ => {}
