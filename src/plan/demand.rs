@@ -8,7 +8,7 @@ use super::{
     Action, Fate, Plan, Progress, Reason, Runner, Snapshot,
     fallback::Router,
     matching::{self, Offer},
-    queue::{Cause, Queue},
+    queue::{Cause, Claim, Queue, Share},
     room::Room,
 };
 use crate::{
@@ -36,16 +36,18 @@ pub fn serve(config: &Config, snapshot: &Snapshot, now: Instant, plan: &mut Plan
     let verdicts = allot(&queue, &candidates, &router, &mut room, plan);
 
     let mut causes: Vec<Option<Cause>> = vec![None; candidates.len()];
-    for (&(cause, kind), verdict) in queue.claims.iter().zip(verdicts) {
+    for (&Claim { cause, kind, .. }, verdict) in queue.claims.iter().zip(verdicts) {
         let reason = match verdict.map(|at| (at, candidates.get(at))) {
             Ok((at, Some(Candidate { id, runner, progress, .. }))) => {
                 causes[at] = Some(cause);
                 match router.replace(runner, progress, &queue.kinds[kind], &mut room) {
                     None => Reason::Runner((*id).clone(), progress.clone()),
-                    Some(fit) => {
+                    Some(replacement) => {
                         plan.actions.push(((*id).clone(), Action::Retire(Fate::Unplaced)));
-                        plan.launches.push((cause, fit));
-                        Reason::Launching
+                        replacement
+                            .map(|fit| plan.launches.push((cause, fit)))
+                            .err()
+                            .unwrap_or(Reason::Launching)
                     }
                 }
             }
@@ -56,7 +58,7 @@ pub fn serve(config: &Config, snapshot: &Snapshot, now: Instant, plan: &mut Plan
             plan.waits.push((job, reason));
         }
     }
-    plan.waits.extend(queue.barred);
+    plan.waits.extend(queue.held.iter().map(|job| (*job, Reason::Held)));
 
     for (Candidate { id, progress, .. }, cause) in candidates.iter().zip(&causes) {
         let has_job = matches!(cause, Some(Cause::Job(_)));
@@ -105,7 +107,7 @@ fn allot(
     plan: &mut Plan,
 ) -> Vec<Verdict> {
     let demands = queue.demands();
-    let claims: Vec<usize> = queue.claims.iter().map(|(_, kind)| *kind).collect();
+    let claims: Vec<usize> = queue.claims.iter().map(|claim| claim.kind).collect();
     loop {
         let launched = plan.launches.len();
         let existing = candidates.iter().map(|Candidate { profile, progress, .. }| Offer {
@@ -116,22 +118,57 @@ fn allot(
         let runners: Vec<Offer> = existing.chain(new).collect();
         let pairs = matching::pair(&demands, &claims, &runners);
 
-        room.rewind();
-        // Room only shrinks in one round, so a kind that is refused once stays refused.
-        let mut fits: Vec<_> =
-            queue.kinds.iter().map(|kind| kind.fit.as_ref().map_err(Reason::clone)).collect();
-        let judge = |(&(cause, kind), paired): (&(Cause, usize), Option<usize>)| {
-            paired.map(Ok).unwrap_or_else(|| {
-                let fit = router.admit(fits[kind].clone()?, &queue.kinds[kind], room);
-                plan.launches.push((cause, fit.inspect_err(|reason| fits[kind] = Err(reason.clone()))?));
-                Ok(candidates.len() + plan.launches.len() - 1)
-            })
-        };
-        let verdicts = queue.claims.iter().zip(pairs).map(judge).collect();
+        let verdicts = launch_for_the_rest(queue, pairs, candidates.len(), router, room, plan);
         if plan.launches.len() == launched {
             return verdicts;
         }
     }
+}
+
+/// Goes through the claims that have no runner, in order. There are `existing` candidates.
+fn launch_for_the_rest(
+    queue: &Queue,
+    pairs: Vec<Option<usize>>,
+    existing: usize,
+    router: &Router,
+    room: &mut Room,
+    plan: &mut Plan,
+) -> Vec<Verdict> {
+    room.rewind();
+    let mut taken: Vec<usize> = queue.shares.iter().map(|share| share.running).collect();
+    for share in queue.claims.iter().zip(&pairs).filter_map(|(claim, paired)| paired.and(claim.share)) {
+        taken[share] += 1;
+    }
+    // Room only shrinks in one round, so a kind that is refused once stays refused.
+    let mut fits: Vec<_> = queue.kinds.iter().map(|kind| kind.fit.as_ref().map_err(Reason::clone)).collect();
+    // The kinds of job that wait on their repository's limit, which a warm runner would let them pass.
+    let mut capped: BTreeMap<usize, Reason> = BTreeMap::new();
+    let mut launch = |Claim { cause, kind, share }: Claim| {
+        let fit = fits[kind].clone()?;
+        if let Some(Share { repository, max, .. }) =
+            share.filter(|at| taken[*at] >= queue.shares[*at].max).map(|at| &queue.shares[at])
+        {
+            let reason = Reason::RepositoryFull { repository: repository.clone(), max: *max };
+            capped.entry(kind).or_insert_with(|| reason.clone());
+            return Err(reason);
+        }
+        let could_take = |other: usize| queue.kinds[other].asks.is_some_and(|asks| fit.labels.serve(asks));
+        if cause == Cause::Warm
+            && let Some((_, reason)) = capped.iter().find(|(other, _)| could_take(**other))
+        {
+            return Err(reason.clone());
+        }
+        let admitted = router.admit(fit, &queue.kinds[kind], room).inspect_err(|reason| {
+            if reason.limit().is_some() {
+                room.save_up_for(fit);
+            }
+            fits[kind] = Err(reason.clone());
+        })?;
+        share.into_iter().for_each(|share| taken[share] += 1);
+        plan.launches.push((cause, admitted));
+        Ok(existing + plan.launches.len() - 1)
+    };
+    queue.claims.iter().zip(pairs).map(|(claim, paired)| paired.map_or_else(|| launch(*claim), Ok)).collect()
 }
 
 /// A cap or a limit that jobs are waiting on.

@@ -26,28 +26,36 @@ impl Router<'_> {
         let withdrawn = self.snapshot.unplaced.get(&fit.shape.name).zip(pool.fallback.as_ref());
         let is_diverted = withdrawn.is_some_and(|(at, fallback)| self.now < *at + fallback.retry_after);
         // With the fallback full too, a place in the first pool's queue is better than none.
-        if let Some(other) = is_diverted.then(|| self.admit_instead(pool, kind, room)).flatten() {
+        if let Some(Ok(other)) = is_diverted.then(|| self.admit_instead(pool, kind, room)).flatten() {
             return Ok(other);
         }
         room.admit(fit).map(|()| fit.clone()).or_else(|reason| match reason {
             Reason::BackendAway { trouble: Some(_), .. } | Reason::BackOff { .. } => {
-                self.admit_instead(pool, kind, room).ok_or(reason)
+                self.admit_instead(pool, kind, room).and_then(Result::ok).ok_or(reason)
             }
             _ => Err(reason),
         })
     }
 
-    /// What to launch in place of `runner`, if that has waited too long and another has room.
-    pub fn replace(&self, runner: &Runner, progress: &Progress, kind: &Kind, room: &mut Room) -> Option<Fit> {
+    /// Something, if `runner` has waited too long and is to go: what to launch in its place, or the limit
+    /// that leaves no room for that until it has gone.
+    pub fn replace(
+        &self,
+        runner: &Runner,
+        progress: &Progress,
+        kind: &Kind,
+        room: &mut Room,
+    ) -> Option<Result<Fit, Reason>> {
         let Progress::Pending(_) = progress else { return None };
         let pool = self.config.pools.get(&runner.profile.as_ref()?.shape.pool)?;
         let is_overdue = self.now >= runner.born + pool.fallback.as_ref()?.after;
-        is_overdue.then(|| self.admit_instead(pool, kind, room)).flatten()
+        let replacement = is_overdue.then(|| self.admit_instead(pool, kind, room)).flatten();
+        replacement.filter(|outcome| outcome.as_ref().err().is_none_or(|reason| reason.limit().is_some()))
     }
 
-    fn admit_instead(&self, pool: &Pool, kind: &Kind, room: &mut Room) -> Option<Fit> {
+    fn admit_instead(&self, pool: &Pool, kind: &Kind, room: &mut Room) -> Option<Result<Fit, Reason>> {
         let fit = guard(self.config, stand_in(self.config, pool, kind.asks?)?, kind.is_public).ok()?;
-        self.admit(&fit, kind, room).ok()
+        Some(self.admit(&fit, kind, room))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Who wants a runner, and in which order they are served.
 
-use std::{cmp::Reverse, collections::HashMap, fmt};
+use std::{cmp::Reverse, collections::HashMap, fmt, sync::Arc};
 
 use super::{Reason, Snapshot, fallback, matching::Demand};
 use crate::{
@@ -18,11 +18,27 @@ pub enum Cause {
 /// The claims on runners. Alike ones share a kind, so that each kind is fitted once.
 #[derive(Default)]
 pub struct Queue<'a> {
-    /// With its kind, first to last. Those of jobs come before all others.
-    pub claims: Vec<(Cause, usize)>,
+    /// First to last. Those of jobs come before all others.
+    pub claims: Vec<Claim>,
     pub kinds: Vec<Kind<'a>>,
-    /// The jobs that get no runner whatever room there is.
-    pub barred: Vec<(JobId, Reason)>,
+    pub shares: Vec<Share>,
+    /// The jobs that GitHub keeps back.
+    pub held: Vec<JobId>,
+}
+
+/// With indexes into the queue's kinds and shares.
+#[derive(Clone, Copy)]
+pub struct Claim {
+    pub cause: Cause,
+    pub kind: usize,
+    pub share: Option<usize>,
+}
+
+/// How many of a repository's jobs run on our runners, and how many may.
+pub struct Share {
+    pub repository: Arc<str>,
+    pub running: usize,
+    pub max: usize,
 }
 
 pub struct Kind<'a> {
@@ -54,57 +70,54 @@ impl<'a> Queue<'a> {
     }
 
     /// By priority, then in turns between repositories, the one with the fewest runners first, and
-    /// then oldest first.
+    /// then oldest first. Turns past a repository's limit come last, and so claim no other's runner.
     fn add_jobs(&mut self, config: &Config, snapshot: &'a Snapshot) {
-        // By repository: how many runners it has or is ahead in line for, and how many it may have.
-        let mut shares: HashMap<&str, (usize, usize)> = HashMap::new();
-        let mut take_turn = |job: &'a Job, is_running: bool| {
-            let limit = || (0, config.limits.for_repository(&job.repository));
-            let (taken, max) = shares.entry(&job.repository).or_insert_with(limit);
-            let turn = if *taken < *max { Ok(*taken) } else { Err(*max) };
-            *taken += usize::from(is_running || turn.is_ok());
-            turn
-        };
-        let (mut known, mut queued) = (HashMap::new(), Vec::new());
+        let (mut kinds, mut shares, mut queued) = (HashMap::new(), HashMap::new(), Vec::new());
         for job in snapshot.jobs.values() {
+            let share = *shares.entry(&job.repository).or_insert_with(|| {
+                let max = config.limits.for_repository(&job.repository);
+                self.shares.push(Share { repository: job.repository.clone(), running: 0, max });
+                self.shares.len() - 1
+            });
             match job.status {
                 JobStatus::Queued => {
-                    let (kind, priority) = *known.entry((&job.labels, job.is_public)).or_insert_with(|| {
-                        let fit = fit(config, job);
-                        let priority = fit.as_ref().map_or(i32::MIN, |fit| pool_of(config, fit).priority);
-                        let next = |fit: &Fit| fallback::stand_in(config, pool_of(config, fit), &job.labels);
-                        let fallbacks = std::iter::successors(fit.as_ref().ok().and_then(next), next)
-                            .map(|fit| fit.shape.name.clone())
-                            .collect();
-                        self.kinds.push(Kind {
-                            asks: Some(&job.labels),
-                            is_public: job.is_public,
-                            fit,
-                            fallbacks,
-                        });
-                        (self.kinds.len() - 1, priority)
-                    });
-                    queued.push((Reverse(priority), job.created, kind, job));
+                    let (kind, priority) = *kinds
+                        .entry((&job.labels, job.is_public))
+                        .or_insert_with(|| self.add_kind(config, job));
+                    queued.push((
+                        Reverse(priority),
+                        job.created,
+                        Claim { cause: Cause::Job(job.id), kind, share: Some(share) },
+                    ));
                 }
-                JobStatus::Running if job.runner.is_some() => drop(take_turn(job, true)),
-                JobStatus::Held => self.barred.push((job.id, Reason::Held)),
-                JobStatus::Running | JobStatus::Completed => {}
+                JobStatus::Running => self.shares[share].running += usize::from(job.runner.is_some()),
+                JobStatus::Held => self.held.push(job.id),
+                JobStatus::Completed => {}
             }
         }
 
-        queued.sort_by_key(|(priority, created, ..)| (*priority, *created));
-        let mut turns = Vec::with_capacity(queued.len());
-        for (priority, _, kind, job) in queued {
-            // One that no pool fits takes no turn, but a runner of an earlier config may still serve it.
-            match if self.kinds[kind].fit.is_ok() { take_turn(job, false) } else { Ok(usize::MAX) } {
-                Ok(turn) => turns.push((priority, turn, Cause::Job(job.id), kind)),
-                Err(max) => self
-                    .barred
-                    .push((job.id, Reason::RepositoryFull { repository: job.repository.clone(), max })),
-            }
-        }
-        turns.sort_by_key(|(priority, turn, ..)| (*priority, *turn));
-        self.claims.extend(turns.into_iter().map(|(.., cause, kind)| (cause, kind)));
+        queued.sort_by_key(|(priority, created, _)| (*priority, *created));
+        let mut turns: Vec<usize> = self.shares.iter().map(|share| share.running).collect();
+        let place = |(priority, _, claim): (_, _, Claim)| {
+            let share = claim.share.unwrap_or_default();
+            turns[share] += 1;
+            ((turns[share] > self.shares[share].max, priority, turns[share]), claim)
+        };
+        let mut line: Vec<_> = queued.into_iter().map(place).collect();
+        line.sort_by_key(|(place, _)| *place);
+        self.claims.extend(line.into_iter().map(|(_, claim)| claim));
+    }
+
+    /// Returns its index and priority.
+    fn add_kind(&mut self, config: &Config, job: &'a Job) -> (usize, i32) {
+        let fit = fit(config, job);
+        let priority = fit.as_ref().map_or(i32::MIN, |fit| pool_of(config, fit).priority);
+        let next = |fit: &Fit| fallback::stand_in(config, pool_of(config, fit), &job.labels);
+        let fallbacks = std::iter::successors(fit.as_ref().ok().and_then(next), next)
+            .map(|fit| fit.shape.name.clone())
+            .collect();
+        self.kinds.push(Kind { asks: Some(&job.labels), is_public: job.is_public, fit, fallbacks });
+        (self.kinds.len() - 1, priority)
     }
 
     fn add_warm(&mut self, config: &Config, snapshot: &Snapshot) {
@@ -117,7 +130,10 @@ impl<'a> Queue<'a> {
                     && runner.takes_room()
             });
             let wanted = pool.warm.wanted(busy.count(), snapshot.clock).min(pool.max);
-            self.claims.extend(std::iter::repeat_n((Cause::Warm, self.kinds.len()), wanted));
+            self.claims.extend(std::iter::repeat_n(
+                Claim { cause: Cause::Warm, kind: self.kinds.len(), share: None },
+                wanted,
+            ));
             self.kinds.push(Kind { asks: None, is_public: false, fit: Ok(fit), fallbacks: Vec::new() });
         }
     }

@@ -69,6 +69,16 @@ pub enum Progress {
 }
 
 impl Reason {
+    /// The resource of `[limits]` that is lacking, if that is the reason.
+    pub fn limit(&self) -> Option<Resource> {
+        match self {
+            Self::LimitReached(resource) | Self::Reserved(resource) | Self::InLine(resource) => {
+                Some(*resource)
+            }
+            _ => None,
+        }
+    }
+
     /// Whether the wait is more than a runner's ordinary start, or GitHub's own affair.
     pub fn is_obstacle(&self) -> bool {
         match self {

@@ -78,7 +78,7 @@ impl<'a> Room<'a> {
         self.check_readiness(shape)?;
         self.check_caps(shape, pool)?;
         self.check_backoff(shape)?;
-        self.check_limits(shape, pool)?;
+        self.shortages(shape).last().map_or(Ok(()), Err)?;
         if self.registrations == 0 {
             return Err(Reason::RateLimit { refused_until: self.snapshot.allowance.refused_until });
         }
@@ -86,6 +86,12 @@ impl<'a> Room<'a> {
         self.take(&shape.name, shape.size);
         self.probing.insert(shape.name.clone());
         Ok(())
+    }
+
+    /// Keeps later claims from whatever a runner of `fit` lacks.
+    pub fn save_up_for(&mut self, fit: &Fit) {
+        let lacking: Vec<Resource> = self.shortages(&fit.shape).filter_map(|reason| reason.limit()).collect();
+        self.awaited.extend(lacking);
     }
 
     /// How much of what `pool` has taken is not covered by its reserve.
@@ -137,21 +143,18 @@ impl<'a> Room<'a> {
         Ok(())
     }
 
-    fn check_limits(&mut self, shape: &Shape, pool: &Pool) -> Result<(), Reason> {
-        let (limit, shared) = (self.config.limits.total, self.beyond_reserve(&pool.name, shape.size));
+    /// For each resource that the limits cannot spare for a runner of `shape`, why not.
+    fn shortages(&self, shape: &Shape) -> impl Iterator<Item = Reason> {
+        let (limit, shared) = (self.config.limits.total, self.beyond_reserve(&shape.name.pool, shape.size));
         let (total, committed) = (self.total + shape.size, self.committed + shared);
-        let obstacle = |resource| match resource {
+        Resource::ALL.into_iter().filter_map(move |resource| match resource {
             _ if shape.size[resource] > 0 && total[resource] > limit[resource] => {
                 Some(Reason::LimitReached(resource))
             }
             _ if shared[resource] == 0 => None,
             _ if committed[resource] > limit[resource] => Some(Reason::Reserved(resource)),
             _ => self.awaited.contains(&resource).then_some(Reason::InLine(resource)),
-        };
-        let mut lacking: Vec<_> =
-            Resource::ALL.into_iter().filter_map(|resource| Some((resource, obstacle(resource)?))).collect();
-        self.awaited.extend(lacking.iter().map(|(resource, _)| *resource));
-        lacking.pop().map_or(Ok(()), |(_, reason)| Err(reason))
+        })
     }
 
     fn take(&mut self, shape: &ShapeName, size: Size) {

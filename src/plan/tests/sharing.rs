@@ -285,3 +285,50 @@ fn jobs_fall_back_while_the_first_backend_is_away_and_wait_for_the_fallbacks_run
     world.job(&["ci"], None);
     assert_eq!(pools_launched(&world.step()), ["b"]);
 }
+
+#[test]
+fn a_runner_with_no_place_gives_up_the_room_that_its_replacement_needs() {
+    let mut world = world(&format!("limits.runners = 1\n{SPOT}\npools.on-demand.labels = ['ci', 'dear']"));
+    let pending = world.runner(&["ci"], Stage::Pending);
+    world.job(&["ci"], None);
+    world.pass(Duration::from_secs(20));
+    let plan = world.step();
+    assert_eq!(
+        (launched(&plan), plan.actions),
+        (vec![], vec![(pending.clone(), Action::Retire(Fate::Unplaced))])
+    );
+    world.snapshot.runners.remove(&pending);
+    assert_eq!(pools_launched(&world.step()), ["on-demand"]);
+}
+
+#[test]
+fn a_job_that_is_too_large_for_its_fallback_does_not_wait_behind_itself() {
+    let mut world =
+        world(&format!("limits.cpu = 4\n{SPOT}\npools.on-demand = {{ labels = ['ci', 'dear'], cpu = 3 }}"));
+    world.runner(&["dear"], Stage::Working);
+    let spot = world.config.pools.get("spot").unwrap().usual_fit().unwrap();
+    world.snapshot.unplaced.insert(spot.shape.name.clone(), world.now);
+    world.job(&["ci"], None);
+    assert_eq!(pools_launched(&world.step()), ["spot"]);
+}
+
+#[test]
+fn jobs_that_wait_for_a_full_pool_use_none_of_their_repositorys_limit() {
+    let mut world = world(
+        "limits.per_repository = 3\npools.ci.labels = ['ci']\npools.long = { labels = ['long'], max = 1 }",
+    );
+    let long = [(); 3].map(|()| world.job(&["long"], None));
+    let review = [(); 3].map(|()| world.job(&["ci"], None));
+    assert_eq!(launched(&world.step()), [long[0], review[0], review[1]].map(Cause::Job));
+    assert_eq!(launched(&world.step()), []);
+}
+
+#[test]
+fn no_runner_is_kept_warm_that_would_take_a_job_past_its_repositorys_limit() {
+    let mut world = world("limits.per_repository = 1\npools.ci = { labels = ['ci'], warm = 1 }");
+    world.runner(&["ci"], Stage::Working);
+    let capped = world.job(&["ci"], None);
+    assert_eq!(launched(&world.step()), []);
+    world.snapshot.jobs.remove(&capped);
+    assert_eq!(launched(&world.step()), [Cause::Warm]);
+}
