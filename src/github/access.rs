@@ -31,6 +31,8 @@ pub struct Access {
 
 /// Fails on what waiting will not mend.
 pub async fn check(client: &Client, config: &Config) -> anyhow::Result<Access> {
+    // A reload is often for a new credential, and must not be refused for the old one.
+    client.auth.expect_change();
     let checking = async {
         match config.github.site.scope {
             Scope::Repository { .. } => check_repository(client, config).await,

@@ -18,7 +18,7 @@ use crate::{config, model::Quota, secrets::Secrets};
 pub struct Turn(Instant);
 
 pub struct Client {
-    auth: Auth,
+    pub(super) auth: Auth,
     api: String,
     budget: Mutex<Budget>,
 }

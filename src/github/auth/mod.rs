@@ -97,6 +97,11 @@ impl Auth {
         }
     }
 
+    /// Has the next refusal read the credential again, however lately one did.
+    pub fn expect_change(&self) {
+        self.state.lock().doubted = None;
+    }
+
     /// Another client to try, now that GitHub has refused this one's credential.
     pub async fn replace(&self, refused: &Arc<Octocrab>) -> Result<Option<Arc<Octocrab>>, Error> {
         {

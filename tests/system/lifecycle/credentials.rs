@@ -3,6 +3,7 @@
 use std::{fs, process::Command};
 
 use gha_dispatcher::sim::Job;
+use nix::sys::signal::Signal;
 use serde_json::json;
 
 use super::{command, ready};
@@ -31,6 +32,20 @@ async fn tokens_are_read_again_when_the_old_ones_are_revoked() {
     scene.queue(Job::new("after", ["ci"]));
     scene.finish("before");
     scene.ends_clean(2).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Nomad"]
+async fn a_reload_just_after_a_revocation_uses_the_new_token() {
+    let scene = Scene::new().await;
+    let setup = scene.setup(&pool("")).env("GHA_DISPATCHER__GITHUB__TOKEN", "{ file = 'github' }");
+    let mut dispatcher = setup.file("github", &scene.github.token()).start();
+    ready(&dispatcher).await;
+    let token = scene.github.rotate_token();
+    dispatcher.logs(&["401 Unauthorized"]).await;
+    fs::write(dispatcher.setup.directory().join("github"), token).unwrap();
+    dispatcher.signal(Signal::SIGHUP);
+    dispatcher.logs(&["reloaded the config"]).await;
 }
 
 #[tokio::test]
