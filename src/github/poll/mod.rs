@@ -84,7 +84,8 @@ impl<'a> Poller<'a> {
         let Picture { registrations, directories, repositories, runs, .. } = &self.picture;
         let interval = self.reader.settings.poll_interval;
         let active = repositories.values().filter(|repository| repository.is_active(now)).count();
-        let pace = Pace::new(interval, active, repositories.len() - active, !directories.is_empty());
+        let pace =
+            Pace::new(self.reader.settings, active, repositories.len() - active, !directories.is_empty());
         let mut choice = {
             let budget = self.reader.client.budget();
             Choice::new(budget.next_read(0, now), pace.spare(&budget, now), now, now + interval)

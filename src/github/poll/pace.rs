@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::topic::{HURRIED, NEGLECT, Priority, Schedule};
-use crate::github::budget::Budget;
+use crate::{config, github::budget::Budget};
 
 /// The reads that routine ones leave in the budget, so that a new job never waits for it.
 const RESERVE: u32 = 25;
@@ -21,15 +21,20 @@ pub struct Pace {
     pub round: Duration,
     /// Between two sweeps of one active repository, at the least.
     pub beat: Duration,
+    /// Between two readings of the queued runs, where new work shows, while the budget has some to spare.
+    /// Absent when a webhook tells of new work.
+    pub lookout: Option<Duration>,
     /// Many repositories change faster than the quota can follow. They have a webhook, so their
     /// readings only repair, and can wait.
     is_thrifty: bool,
 }
 
 impl Pace {
-    pub fn new(interval: Duration, active: usize, quiet: usize, is_thrifty: bool) -> Self {
+    pub fn new(settings: &config::GitHub, active: usize, quiet: usize, is_thrifty: bool) -> Self {
+        let interval = settings.poll_interval;
+        let lookout = settings.webhook.is_none().then(|| interval * 2 / 5);
         let round = (VISIT_SPACING * quiet as u32).min(LONGEST_ROUND).max(interval);
-        Self { interval, round, beat: HURRIED.min(interval / 2) * active as u32, is_thrifty }
+        Self { interval, round, beat: HURRIED.min(interval / 2) * active as u32, lookout, is_thrifty }
     }
 
     /// When the budget will have a read to spare.

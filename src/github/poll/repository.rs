@@ -20,11 +20,12 @@ use crate::github::wire;
 pub const STATUSES: [Status; 5] = [
     Status { name: "queued", beats: 1, visits: 1 },
     Status { name: "in_progress", beats: 1, visits: 6 },
-    Status { name: "waiting", beats: 4, visits: 6 },
-    Status { name: "pending", beats: 4, visits: 6 },
+    Status { name: "waiting", beats: 6, visits: 6 },
+    Status { name: "pending", beats: 6, visits: 6 },
     Status { name: "requested", beats: 10, visits: 24 },
 ];
 
+const QUEUED: usize = 0;
 const ACTIVE_FOR: Duration = Duration::from_secs(600);
 
 pub struct Status {
@@ -144,6 +145,10 @@ impl Repository {
                 due.map(|due| (due, if is_awaited { Priority::Soon } else { pace.promising(due, now) }));
             choice.offer(Lane::Lists, schedule, || Topic::Runs(name.clone(), index));
         }
+        let lookout = pace.lookout.and_then(|period| self.lists[QUEUED].due(period, self.found));
+        choice.offer(Lane::Lists, lookout.map(|due| (due, Priority::Idle)), || {
+            Topic::Runs(name.clone(), QUEUED)
+        });
     }
 
     fn offer_visit(&self, name: &Name, pace: &Pace, now: Instant, choice: &mut Choice) {
