@@ -82,7 +82,8 @@ async fn cleanup_removes_all_of_ours_but_a_busy_runner_and_nothing_of_others() {
 
     scene.finish("long");
     eventually("its runner has ended", async || scene.nomad.live_jobs().await.is_empty()).await;
-    assert_eq!(cleanup().await, json!({ "removed": [busy], "busy": [] }));
+    let nothing = json!({ "removed": [], "kept": [] });
+    assert_eq!(cleanup().await, json!({ "removed": [busy], "busy": [], "at_github": nothing }));
     assert!(scene.nomad.jobs().await.is_empty());
     assert_eq!(scene.nomad.job_variables().await, [format!("nomad/jobs/{foreign}")]);
     assert_eq!(
