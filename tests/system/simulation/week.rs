@@ -63,7 +63,8 @@ fn growth(periods: usize, runs: usize) -> Vec<i64> {
 fn memory_stays_flat() {
     let (growth, slack) = match std::env::var_os("WEEK") {
         Some(_) => (growth(7, 24 * 120), SLACK),
-        None => (growth(3, 30), SLACK / 10),
+        // Maps alone move the heap by up to 17 kB a period, either way. This catches 130 bytes a job.
+        None => (growth(3, 30), SLACK * 2 / 5),
     };
     assert!(growth[1..].iter().sum::<i64>() < slack, "{growth:?}");
 }
