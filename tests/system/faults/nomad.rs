@@ -50,13 +50,18 @@ async fn stall(trial: &Trial, job: &str) {
     trial.github.configure(|settings| settings.runner = Conduct::Works.into());
 }
 
-/// The latest failure stays for its logs, stopped, until Nomad collects it.
-async fn ends_clean_once_collected(cluster: &Cluster, trial: &mut Trial, jobs: usize) {
-    eventually("Nomad has nothing of ours", async || {
-        collect_garbage(cluster).await;
-        trial.github.counts().finished == jobs && trial.objects().await.is_empty()
+/// The latest failure stays for its logs, stopped, until `cleanup`. Nomad may not collect it: a silent node
+/// can leave an evaluation that keeps its job pending for days.
+async fn ends_clean_but_for_a_failure(trial: &mut Trial, jobs: usize) {
+    let nomad = &trial.subject.namespace;
+    eventually("Nomad has at most one stopped job of ours", async || {
+        let is_stopped = nomad.live_jobs().await.is_empty() && nomad.job_variables().await.is_empty();
+        trial.github.counts().finished == jobs && is_stopped && nomad.jobs().await.len() <= 1
     })
     .await;
+    trial.dispatcher().terminate().await;
+    let cleanup = trial.dispatcher().setup.output(&["cleanup"]).await;
+    assert!(cleanup.status.success(), "{cleanup:?}");
     ends_clean(trial, jobs).await;
 }
 
@@ -85,7 +90,7 @@ async fn a_drained_runner_does_not_loop_on_its_credential_and_its_job_runs_elsew
     };
     timed("the job of a drained runner ran", drained).await;
     trial.queue(trial.job("later"));
-    ends_clean_once_collected(&cluster, &mut trial, 2).await;
+    ends_clean_but_for_a_failure(&mut trial, 2).await;
     // Before 1.11, Nomad itself starts a drained job once more.
     let starts = starts(&trial);
     assert!(
@@ -113,7 +118,7 @@ async fn on_a_silent_node_a_busy_runner_is_left_alone_and_one_that_starts_is_rep
     cluster.restart("first").await;
     eventually("the node is back", async || statuses(&trial, &runner).await == ["running"]).await;
     trial.finish(&long).await;
-    ends_clean_once_collected(&cluster, &mut trial, 2).await;
+    ends_clean_but_for_a_failure(&mut trial, 2).await;
 }
 
 #[tokio::test]
@@ -128,7 +133,7 @@ async fn the_job_of_a_runner_that_is_lost_with_its_node_runs_elsewhere() {
     timed("the job of a lost runner ran", trial.succeeds("build")).await;
     // Only its agent can end the task that still runs there.
     cluster.restart("first").await;
-    ends_clean_once_collected(&cluster, &mut trial, 1).await;
+    ends_clean_but_for_a_failure(&mut trial, 1).await;
 }
 
 #[tokio::test]
