@@ -45,9 +45,11 @@ impl Kubernetes {
                 .unwrap_or_else(|| "default".into()),
         };
         let is_allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
-        if !(1..=63).contains(&namespace.len()) || !namespace.bytes().all(is_allowed) {
+        let is_label = namespace.bytes().all(is_allowed) && namespace.trim_matches('-') == namespace;
+        if !(1..=63).contains(&namespace.len()) || !is_label {
             let error = table.error("namespace", format!("{namespace:?} cannot name a namespace"));
-            return Err(error.with_fix("use up to 63 lower-case letters, digits and dashes"));
+            return Err(error
+                .with_fix("use up to 63 lower-case letters, digits and dashes, with no dash at either end"));
         }
         Ok(Self { namespace, kubeconfigs, context })
     }
@@ -182,7 +184,10 @@ contexts:
     }
 
     #[test]
-    fn a_namespace_cannot_reach_into_a_url() {
-        assert!(load("namespace = 'a/../b'", &[]).unwrap_err().contains("cannot name a namespace"));
+    fn a_namespace_is_a_dns_label() {
+        for name in ["a/../b", "ci-", "-ci", "CI", ""] {
+            let error = load(&format!("namespace = '{name}'"), &[]).unwrap_err();
+            assert!(error.contains("cannot name a namespace"), "{error}");
+        }
     }
 }

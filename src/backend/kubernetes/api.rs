@@ -19,6 +19,8 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 const WARM_UP_TIMEOUT: Duration = Duration::from_millis(500);
 /// A pod is about 8 KiB of JSON, and a page is in memory twice.
 const PAGE_SIZE: u32 = 200;
+/// The library takes the whole of a proxy's error page for the message.
+const MAX_MESSAGE_CHARACTERS: usize = 2000;
 
 pub struct Api {
     client: Client,
@@ -146,11 +148,13 @@ impl Api {
                 outcome => outcome.map(Some),
             }
         };
-        // In a burst, calls collide where each updates the namespace's ResourceQuota.
+        // In a burst, calls collide where each updates the namespace's ResourceQuota. A server that
+        // cannot reach etcd asks for another try with a 500, which the library does not repeat.
+        let passes = |status: &Status| ["Conflict", "ServerTimeout"].contains(&status.reason.as_str());
         let pauses = ExponentialBuilder::new().with_min_delay(Duration::from_millis(50)).with_max_times(6);
         let attempts = attempt
             .retry(pauses.with_jitter())
-            .when(|error| matches!(error, kube::Error::Api(status) if status.reason == "Conflict"));
+            .when(|error| matches!(error, kube::Error::Api(status) if passes(status)));
         let reply = self.in_time(verb, attempts).await?;
         let parsed = reply.map(|text| serde_json::from_str(&text)).transpose();
         parsed.with_context(|| format!("cannot read the reply to {verb} {}", self.plural))
@@ -159,14 +163,19 @@ impl Api {
     async fn in_time<T>(&self, verb: &str, call: impl Future<Output = kube::Result<T>>) -> Result<T> {
         match tokio::time::timeout(TIMEOUT, call).await {
             Ok(outcome) => outcome.map_err(|error| failure(verb, self.plural, error)),
-            Err(_) => Err(anyhow!("cannot {verb} {}: Kubernetes gave no answer in {TIMEOUT:?}", self.plural)),
+            Err(_) => Err(anyhow!(
+                "cannot {verb} {}: for {TIMEOUT:?}, Kubernetes gave no answer or said that it is too busy",
+                self.plural
+            )),
         }
     }
 }
 
 pub fn failure(verb: &str, plural: &str, error: kube::Error) -> anyhow::Error {
     let cause = match &error {
-        kube::Error::Api(status) => format!("Kubernetes answered {}: {}", status.code, status.message),
+        kube::Error::Api(status) => {
+            format!("Kubernetes answered {}: {:.MAX_MESSAGE_CHARACTERS$}", status.code, status.message)
+        }
         // The outer layers only name the library's parts.
         _ => match std::iter::successors(error.source(), |&cause| cause.source()).last() {
             Some(root) => format!("cannot reach Kubernetes: {root}"),

@@ -113,7 +113,13 @@ fn run_undisturbed(job: &mut JobSpec) -> Result<()> {
         metadata.annotations.entry(key.into()).or_insert(value.into());
     }
     for taint in SILENT_NODE_TAINTS {
-        if !pod.tolerations.iter().any(|toleration| toleration["key"] == taint) {
+        // As Kubernetes tells whether to add its own five minutes: what is left out matches all.
+        let covers = |toleration: &Value| {
+            [("key", taint), ("effect", "NoExecute")]
+                .iter()
+                .all(|(field, wanted)| ["", wanted].contains(&toleration[field].as_str().unwrap_or_default()))
+        };
+        if !pod.tolerations.iter().any(covers) {
             pod.tolerations.push(
                 json!({ "key": taint, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 7 * DAY }),
             );

@@ -9,6 +9,14 @@ use super::{
 use crate::model::Phase;
 
 const POD_DELETED: &str = "the pod was deleted";
+const SET_UP_FAILURES: [&str; 6] = [
+    "FailedAttachVolume",
+    "FailedCreatePodContainer",
+    "FailedCreatePodSandBox",
+    "FailedMapVolume",
+    "FailedMount",
+    "NetworkNotReady",
+];
 
 impl Job {
     /// The phase, as far as it shows without a pod.
@@ -26,9 +34,13 @@ impl Job {
     /// Why the Job itself ends its pod, if it does.
     pub fn verdict(&self) -> Option<Warning> {
         // The other reason only says that the pod failed.
-        let failure = find(&self.status.conditions, "FailureTarget", "True")
-            .filter(|failure| failure.reason != "BackoffLimitExceeded")?;
+        let failure = self.failure().filter(|failure| failure.reason != "BackoffLimitExceeded")?;
         Some(Warning::Doomed(sentence(&failure.reason, &failure.message)))
+    }
+
+    /// Since 1.31, `FailureTarget` comes first, and `Failed` once the pods have ended.
+    pub fn failure(&self) -> Option<&Condition> {
+        ["FailureTarget", "Failed"].iter().find_map(|kind| find(&self.status.conditions, kind, "True"))
     }
 }
 
@@ -149,15 +161,17 @@ pub enum Warning {
 impl Event {
     /// The name of the Job that this is about, and the warning.
     pub fn warning(&self) -> Option<(&str, Warning)> {
-        let (name, text) = (self.involved_object.name.as_str(), sentence(&self.reason, &self.message));
+        // From the tenth message on that differs from the others of its reason.
+        let message = self.message.trim_start_matches("(combined from similar events): ");
+        let (name, text) = (self.involved_object.name.as_str(), sentence(&self.reason, message));
         let job_of_pod = || Some(name.rsplit_once('-')?.0);
         match (self.involved_object.kind.as_str(), self.reason.as_str()) {
             ("Job", "FailedCreate") => Some((name, Warning::NoPod(text))),
-            ("Pod", "Unhealthy") if !self.message.starts_with("Readiness") => {
-                let without_output = self.message.split(':').next()?;
+            ("Pod", "Unhealthy") if !message.starts_with("Readiness") => {
+                let without_output = message.split(':').next()?;
                 Some((job_of_pod()?, Warning::Unhealthy(without_output.to_lowercase())))
             }
-            ("Pod", "FailedMount" | "FailedAttachVolume" | "FailedCreatePodSandBox" | "NetworkNotReady") => {
+            ("Pod", reason) if SET_UP_FAILURES.contains(&reason) => {
                 Some((job_of_pod()?, Warning::NoStart(text)))
             }
             _ => None,

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     api::Change,
+    status::Warning,
     watch::{News, Picture},
     *,
 };
@@ -283,6 +284,68 @@ fn a_readiness_gate_is_no_silent_node() {
             assert_eq!(story.pod(Change::Written, json!({}), running(conditions)), Some(phase))
         });
     }
+}
+
+#[test]
+fn a_deadline_is_named_before_and_since_1_31() {
+    for kind in ["Failed", "FailureTarget"] {
+        let conditions = json!([{ "type": kind, "status": "True", "reason": "DeadlineExceeded" }]);
+        let job: Job = serde_json::from_value(json!({ "status": { "conditions": conditions } })).unwrap();
+        assert_eq!(job.verdict(), Some(Warning::Doomed("DeadlineExceeded".into())), "{kind}");
+    }
+}
+
+#[test]
+fn combined_events_read_as_single_ones() {
+    for (message, warning) in [
+        ("Readiness probe failed: output", None),
+        ("Liveness probe failed: output", Some(Warning::Unhealthy("liveness probe failed".into()))),
+    ] {
+        let event = json!({
+            "involvedObject": { "kind": "Pod", "name": "job-abcde" },
+            "reason": "Unhealthy",
+            "message": format!("(combined from similar events): {message}"),
+        });
+        let event: objects::Event = serde_json::from_value(event).unwrap();
+        assert_eq!(event.warning().map(|(_, warning)| warning), warning);
+    }
+}
+
+#[test]
+fn only_a_toleration_of_eviction_replaces_ours() {
+    const KEY: &str = "key = 'node.kubernetes.io/not-ready'";
+    for (own, added) in [
+        (format!("{KEY}, effect = 'NoSchedule'"), 2),
+        (format!("{KEY}, effect = 'NoExecute'"), 1),
+        (KEY.into(), 1),
+        ("operator = 'Exists'".into(), 0),
+    ] {
+        let pod = pod(&format!("tolerations = [{{ {own} }}]"));
+        assert_eq!(pod["tolerations"].as_array().unwrap().len(), 1 + added, "{own}");
+    }
+}
+
+/// Deletes a Job at a server that gives `replies` in turn.
+async fn delete_against(replies: Vec<(u16, String)>) -> anyhow::Result<()> {
+    let mut replies = replies.into_iter();
+    let server = tower::service_fn(move |_| {
+        let (code, body) = replies.next().expect("there was one call too many");
+        std::future::ready(http::Response::builder().status(code).body(body))
+    });
+    Api::new(&kube::Client::new(server, "ci"), "apis/batch/v1", "jobs").delete("a").await
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_is_repeated_when_the_server_cannot_reach_etcd() {
+    let refusal = |reason| (500, json!({ "code": 500, "reason": reason }).to_string());
+    delete_against(vec![refusal("ServerTimeout"), (200, "{}".into())]).await.unwrap();
+    delete_against(vec![refusal("InternalError")]).await.unwrap_err();
+}
+
+#[tokio::test]
+async fn a_proxys_error_page_is_cut_short() {
+    let error = delete_against(vec![(502, "<p>".repeat(100_000))]).await.unwrap_err().to_string();
+    assert!(error.contains("answered 502: <p>") && error.len() < 2100, "{}", error.len());
 }
 
 #[test]
