@@ -62,7 +62,9 @@ impl Lease {
         let version = &lease.metadata.resource_version;
         self.seen.take_if(|(seen, _)| seen != version);
         let (_, since) = self.seen.get_or_insert_with(|| (version.clone(), Instant::now()));
-        since.elapsed() > Duration::from_secs(DURATION_SECONDS.into())
+        // It is for the holder to say how long, and that may be another release.
+        let stated = lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds?.try_into().ok());
+        since.elapsed() > Duration::from_secs(stated.unwrap_or(DURATION_SECONDS.into()))
     }
 }
 
