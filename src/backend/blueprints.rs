@@ -1,4 +1,4 @@
-//! Every shape's jobspec, compiled and known to render.
+//! Every shape's and task's jobspec, compiled and known to render.
 
 use std::{
     collections::{BTreeMap, btree_map::Entry},
@@ -6,15 +6,19 @@ use std::{
 };
 
 use anyhow::{Context as _, Result, anyhow};
+use serde_json::json;
 
-use super::{Dialect, Order, Unsupported};
+use super::{Dialect, Order, TaskOrder, Unsupported};
 use crate::{
     config::{self, Config},
     jobspec::{Context, Jobspec},
-    model::{BackendKind, Fit, LabelPattern, OwnJobspec, Pool, RunnerId, Shape},
+    model::{BackendKind, Fit, LabelPattern, OwnJobspec, Pool, RunnerId, Shape, Task, TaskRunId, short_hash},
 };
 
-pub struct Blueprints(BTreeMap<(BackendKind, Option<OwnJobspec>), Blueprint>);
+pub struct Blueprints {
+    dispatcher: Arc<str>,
+    all: BTreeMap<(BackendKind, Option<OwnJobspec>), Blueprint>,
+}
 
 struct Blueprint {
     dialect: Arc<dyn Dialect>,
@@ -22,49 +26,95 @@ struct Blueprint {
 }
 
 impl Blueprints {
-    /// Checks each shape of `config` as far as that is possible offline.
+    /// Checks each shape and task of `config` as far as that is possible offline.
     pub fn new(config: &Config) -> Result<Self> {
-        let mut blueprints = BTreeMap::new();
+        let mut blueprints = Self { dispatcher: config.name.clone(), all: BTreeMap::new() };
         for pool in config.pools.iter() {
             for shape in pool.shapes.values() {
-                let blueprint = match blueprints.entry((shape.backend, shape.jobspec.clone())) {
-                    Entry::Occupied(entry) => entry.into_mut(),
-                    Entry::Vacant(entry) => {
-                        let dialect = super::dialect(shape.backend, config);
-                        let jobspec = Jobspec::compile(dialect.template(), shape.jobspec.as_ref())?;
-                        entry.insert(Blueprint { dialect, jobspec })
-                    }
-                };
-                blueprint
-                    .dialect
-                    .admit(&shape.workload)
-                    .map_err(|unsupported| refusal(shape, unsupported))?;
+                let blueprint = blueprints.compile(shape, config)?;
+                let admitted = blueprint.dialect.admit(&shape.workload);
+                admitted.map_err(|unsupported| refusal("pool", shape, unsupported))?;
                 let text = blueprint.render(&config.owner.sample_runner(), &sample_fit(pool, shape))?;
-                let name = blueprint.jobspec.name();
-                blueprint
-                    .dialect
-                    .check(&text, &shape.workload)
-                    .with_context(|| format!("{name}, rendered for {}", shape.name))?;
+                blueprint.dialect.check(&text, &shape.workload).with_context(|| blueprint.place(shape))?;
             }
         }
-        Ok(Self(blueprints))
+        for task in &config.tasks {
+            let dialect = blueprints.compile(&task.shape, config)?.dialect.clone();
+            let admitted = dialect.admit(&task.shape.workload).and_then(|()| dialect.admit_task(task));
+            admitted.map_err(|unsupported| refusal("task", &task.shape, unsupported))?;
+            let place = blueprints.of(&task.shape)?.place(&task.shape);
+            for order in blueprints.sample_orders(task)? {
+                dialect.check_task(&order).context(place.clone())?;
+            }
+        }
+        Ok(blueprints)
     }
 
     /// Renders the jobspec of `runner`.
     pub fn order(&self, runner: &RunnerId, fit: &Fit) -> Result<Order> {
-        let shape = &fit.shape;
-        let blueprint = self.0.get(&(shape.backend, shape.jobspec.clone()));
-        let jobspec =
-            blueprint.ok_or_else(|| anyhow!("{} is not in this config", shape.name))?.render(runner, fit)?;
-        Ok(Order { runner: runner.clone(), workload: shape.workload.clone(), jobspec })
+        let jobspec = self.of(&fit.shape)?.render(runner, fit)?;
+        Ok(Order { runner: runner.clone(), workload: fit.shape.workload.clone(), jobspec })
+    }
+
+    /// Renders the jobspec of a run by hand.
+    pub fn run_order(&self, task: &Arc<Task>, run: &TaskRunId, is_attended: bool) -> Result<TaskOrder> {
+        let mut order = self.schedule_order(task)?;
+        let blueprint = self.of(&task.shape)?;
+        if !is_attended {
+            let admitted = blueprint.dialect.admit_detached(task);
+            admitted.map_err(|unsupported| refusal("task", &task.shape, unsupported))?;
+        }
+        (order.name, order.is_attended) = (run.to_string(), is_attended);
+        order.jobspec = blueprint.render_task(&order.name, task)?;
+        Ok(order)
+    }
+
+    /// Renders the jobspec of the task's schedule.
+    pub fn schedule_order(&self, task: &Arc<Task>) -> Result<TaskOrder> {
+        let name = task.id.schedule();
+        let jobspec = self.of(&task.shape)?.render_task(&name, task)?;
+        let revision =
+            short_hash(&json!([task.shape.revision, task.rules, task.schedule, jobspec]).to_string());
+        let (task, dispatcher) = (task.clone(), self.dispatcher.clone());
+        Ok(TaskOrder { name, task, jobspec, revision, dispatcher, is_attended: false })
+    }
+
+    /// A run that is never made, and the task's schedule if it has one.
+    pub fn sample_orders(&self, task: &Arc<Task>) -> Result<Vec<TaskOrder>> {
+        let schedule = task.schedule.as_ref().map(|_| self.schedule_order(task));
+        [self.run_order(task, &task.id.run(0), true)].into_iter().chain(schedule).collect()
+    }
+
+    fn of(&self, shape: &Shape) -> Result<&Blueprint> {
+        let blueprint = self.all.get(&(shape.backend, shape.jobspec.clone()));
+        blueprint.ok_or_else(|| anyhow!("{} is not in this config", shape.name))
+    }
+
+    fn compile(&mut self, shape: &Shape, config: &Config) -> Result<&Blueprint> {
+        Ok(match self.all.entry((shape.backend, shape.jobspec.clone())) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                let dialect = super::dialect(shape.backend, config);
+                let jobspec = Jobspec::compile(dialect.template(), shape.jobspec.as_ref())?;
+                entry.insert(Blueprint { dialect, jobspec })
+            }
+        })
     }
 }
 
 impl Blueprint {
     fn render(&self, runner: &RunnerId, fit: &Fit) -> Result<String> {
-        let context =
-            Context::new(runner, fit, |container| self.dialect.additions(&fit.shape.workload, container));
+        let context = Context::of_runner(runner, fit, |of| self.dialect.additions(&fit.shape.workload, of));
         self.jobspec.render(&context).with_context(|| format!("cannot render {}", fit.shape.name))
+    }
+
+    fn render_task(&self, id: &str, task: &Task) -> Result<String> {
+        let context = Context::of_task(id, task, |of| self.dialect.additions(&task.shape.workload, of));
+        self.jobspec.render(&context).with_context(|| format!("cannot render {}", task.name))
+    }
+
+    fn place(&self, shape: &Shape) -> String {
+        format!("{}, rendered for {}", self.jobspec.name(), shape.name)
     }
 }
 
@@ -77,7 +127,8 @@ pub(super) fn sample_fit(pool: &Pool, shape: &Arc<Shape>) -> Fit {
     Fit { shape: shape.clone(), labels: carried.chain(shape.name.picks.iter().cloned()).collect() }
 }
 
-fn refusal(shape: &Shape, Unsupported { key, container, why }: Unsupported) -> config::Error {
+/// `kind` is "pool" or "task".
+fn refusal(kind: &str, shape: &Shape, Unsupported { key, container, why }: Unsupported) -> config::Error {
     let is_init = |name: &String| shape.workload.init.iter().any(|init| init.name == *name);
     let (line_of, what) = match &container {
         None => (key, format!("`{key}`")),
@@ -85,7 +136,8 @@ fn refusal(shape: &Shape, Unsupported { key, container, why }: Unsupported) -> c
             (if is_init(name) { "init" } else { "sidecars" }, format!("`{key}` of container `{name}`"))
         }
     };
-    let place = shape.origins.get(line_of).cloned().unwrap_or_else(|| format!("pool `{}`", shape.name.pool));
+    let place =
+        shape.origins.get(line_of).cloned().unwrap_or_else(|| format!("{kind} `{}`", shape.name.pool));
     config::Error::new(place, format!("the {} backend cannot honour {what}: {why}", shape.backend))
 }
 

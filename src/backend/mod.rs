@@ -9,6 +9,7 @@ pub mod kubernetes;
 mod last_words;
 pub mod nomad;
 pub mod process;
+mod tasks;
 mod yaml;
 
 use std::{collections::BTreeSet, convert::Infallible, sync::Arc};
@@ -18,13 +19,14 @@ use async_trait::async_trait;
 pub use blueprints::Blueprints;
 pub use doctor::{Rehearsal, examine};
 use secrecy::ExposeSecret;
+pub use tasks::{Audience, Origin, TaskOrder, Tasks};
 
 use crate::{
     config::Config,
     jobspec::Template,
     model::{
         BackendKind, BackendReport, Container, Delivery, EnvFrom, Metadata, Mount, MountSource, Observed,
-        RunnerId, Target, Usage, Value, Workload,
+        RunnerId, Target, Task, Usage, Value, Workload,
     },
     secrets::Secrets,
 };
@@ -41,6 +43,21 @@ pub trait Dialect: Send + Sync {
 
     /// Finds what mistakes it can in a rendered jobspec, and all that would break our plumbing.
     fn check(&self, jobspec: &str, workload: &Workload) -> Result<()>;
+
+    /// Refuses a task whose rules or schedule the backend cannot keep. Its workload has been admitted.
+    fn admit_task(&self, _task: &Task) -> Result<(), Unsupported> {
+        Unsupported::first(None, [("tasks", true, "it runs only runners")])
+    }
+
+    /// Refuses a task that needs `task run` to stay until its end.
+    fn admit_detached(&self, _task: &Task) -> Result<(), Unsupported> {
+        Ok(())
+    }
+
+    /// As [`check`](Self::check). A task with a schedule is checked as a run and as a schedule.
+    fn check_task(&self, order: &TaskOrder) -> Result<()> {
+        self.check(&order.jobspec, &order.task.shape.workload)
+    }
 }
 
 /// A workload key that a backend cannot honour.
@@ -142,7 +159,7 @@ fn expect_containers<'a>(written: impl Iterator<Item = &'a String>, workload: &W
     let wanted: BTreeSet<&String> = workload.containers().map(|container| &container.name).collect();
     match (wanted.difference(&written).next(), written.difference(&wanted).next()) {
         (Some(name), _) => bail!("the jobspec has nothing named `{name}`"),
-        (_, Some(name)) => bail!("`{name}` would never run: add it to the pool's `init` or `sidecars`"),
+        (_, Some(name)) => bail!("`{name}` would never run: add it to `init` or `sidecars`"),
         _ => Ok(()),
     }
 }
@@ -184,6 +201,11 @@ pub trait Backend: Send + Sync {
     /// Reports a listing of our workloads, and then each change, until something breaks. The caller
     /// drops the watch now and then and begins another, which repairs whatever was missed.
     async fn watch(&self, report: Reporter<'_>) -> Result<Infallible>;
+
+    /// Present if its dialect admits tasks.
+    fn tasks(&self) -> Option<&dyn Tasks> {
+        None
+    }
 }
 
 pub fn dialect(kind: BackendKind, config: &Config) -> Arc<dyn Dialect> {

@@ -3,6 +3,7 @@
 mod dind;
 mod docker;
 mod environment;
+mod git;
 mod github;
 mod kubernetes;
 mod lane;
@@ -16,6 +17,7 @@ mod shape;
 mod source;
 mod standby;
 mod table;
+mod task;
 mod warm;
 
 use std::{
@@ -36,7 +38,7 @@ pub use source::{Error, hidden_cause, read as read_text};
 pub use standby::Standby;
 use table::Table;
 
-use crate::model::{BackendKind, Limits, Owner, Pools, SecretSource};
+use crate::model::{BackendKind, Limits, Owner, Pools, SecretSource, Task};
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -46,6 +48,7 @@ pub struct Config {
     pub listen: Option<SocketAddr>,
     /// Where to serve health and metrics, and nothing else.
     pub health_listen: Option<SocketAddr>,
+    /// Not used unless there are pools.
     pub github: GitHub,
     /// The backends that have a table in the file.
     pub backends: Vec<BackendKind>,
@@ -56,6 +59,8 @@ pub struct Config {
     pub process: Option<Process>,
     pub standby: Option<Standby>,
     pub pools: Pools,
+    /// By name.
+    pub tasks: Vec<Arc<Task>>,
     pub limits: Limits,
     /// What relative paths are relative to.
     pub directory: PathBuf,
@@ -96,13 +101,18 @@ impl Config {
         let (listen, health_listen) = (root.value("listen")?, root.value("health_listen")?);
         let (github, pools) = (root.table("github")?, root.table("pools")?);
         let standby = root.table("standby")?.map(|table| Standby::read(table, &backends)).transpose()?;
-        let limits = root.table("limits")?;
+        let (tasks, limits) = (root.table("tasks")?, root.table("limits")?);
         root.finish()?;
 
         let missing = |what: &str, fix: &str| Error::new(path.display(), what).with_fix(fix);
-        let github = GitHub::read(github.ok_or_else(|| {
-            missing("there is no [github] table", r#"add one, with url = "https://github.com/OWNER/NAME""#)
-        })?)?;
+        let github = match github {
+            Some(github) => GitHub::read(github)?,
+            None if pools.is_none() && tasks.is_some() => GitHub::nowhere(),
+            None => {
+                let fix = r#"add one, with url = "https://github.com/OWNER/NAME""#;
+                return Err(missing("there is no [github] table", fix));
+            }
+        };
         if backends.is_empty() {
             let fix = "add one of [nomad], [kubernetes], [docker] and [process]; the table may be empty";
             return Err(missing("there is no backend", fix));
@@ -110,7 +120,7 @@ impl Config {
         let for_shapes = shape::Backends { configured: &backends, mhz_per_core: nomad.mhz_per_core };
         let pools =
             pools.map(|pools| pool::read_all(pools, for_shapes, &github)).transpose()?.unwrap_or_default();
-        let pools = Pools::new(pools).ok_or_else(|| {
+        let pools = Pools::new(pools).or(tasks.as_ref().map(|_| Pools::default())).ok_or_else(|| {
             missing(
                 "there is no pool",
                 r#"add a table such as [pools.default], with labels = ["self-hosted"]"#,
@@ -121,8 +131,10 @@ impl Config {
         let limits = limits::read(limits, &pools, nomad.mhz_per_core)?;
 
         let name = name.unwrap_or_else(|| format!("{namespace}-{}", github.site.scope.name()).to_lowercase());
+        let owner = Owner::new(&name, &github.site.url, namespace);
+        let tasks = tasks.map(|tasks| task::read_all(tasks, for_shapes, &owner)).transpose()?;
         Ok(Self {
-            owner: Owner::new(&name, &github.site.url, namespace),
+            owner,
             name: name.into(),
             listen,
             health_listen,
@@ -134,9 +146,20 @@ impl Config {
             process,
             standby,
             pools,
+            tasks: tasks.unwrap_or_default(),
             limits,
             directory: source.directory().into(),
             environment,
+        })
+    }
+
+    pub fn task(&self, name: &str) -> Result<&Arc<Task>, Error> {
+        self.tasks.iter().find(|task| *task.name == *name).ok_or_else(|| {
+            let fix = match self.tasks.is_empty() {
+                true => "add a table such as [tasks.prune]".into(),
+                false => table::suggest(name, self.tasks.iter().map(|task| &*task.name)),
+            };
+            Error::unplaced(format!("there is no task {name:?}")).with_fix(fix)
         })
     }
 
@@ -148,6 +171,7 @@ impl Config {
             self.nomad.client_identity.iter().filter_map(|(_, key)| std::path::absolute(key).ok());
         self.github
             .credentials()
+            .filter(|_| !self.github.site.url.is_empty())
             .chain(self.nomad.token.clone())
             .chain(nomad_key.chain(docker_key).map(SecretSource::File))
     }

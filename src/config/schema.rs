@@ -6,7 +6,9 @@ use serde_json::{Map, Value, json};
 type Key = (&'static str, Value, &'static str);
 
 pub fn schema() -> Value {
-    let mut root = requiring(&["github", "pools"], table(top_level()));
+    let mut root = table(top_level());
+    root["anyOf"] = json!([{ "required": ["github", "pools"] }, { "required": ["tasks"] }]);
+    root["dependencies"] = json!({ "pools": ["github"] });
     root["$schema"] = "http://json-schema.org/draft-07/schema#".into();
     root["title"] = "gha-dispatcher.toml".into();
     root["definitions"] = json!({
@@ -40,6 +42,7 @@ fn top_level() -> Vec<Key> {
             named(requiring(&["labels"], table([pool(), shape()].concat()))),
             "The kinds of runner on offer",
         ),
+        ("tasks", named(table([task(), shape()].concat())), "Container work, run by hand or on a schedule"),
     ]
 }
 
@@ -151,6 +154,28 @@ fn pool() -> Vec<Key> {
     ]
 }
 
+fn task() -> Vec<Key> {
+    let git = vec![
+        ("url", text(), "As `git clone` takes it"),
+        ("ref", text(), "A branch, a tag or a commit's full id. Default: the default branch"),
+        ("token", defined("secret"), "The password for an https:// address"),
+        ("username", text(), "Default: x-access-token"),
+    ];
+    vec![
+        ("timeout", text(), "For the whole run, waits and retries included. Default: none"),
+        ("retries", count(), "Further attempts, for each completion. Default: 0"),
+        ("retry", one_of("afresh in-place"), "With new containers, or the same. Default: afresh"),
+        ("completions", count(), "How many numbered copies must succeed. Default: 1"),
+        ("parallelism", count(), "How many of them run at once, on Kubernetes. Default: all"),
+        ("overlap", one_of("forbid allow replace"), "While an earlier run has not ended. Default: forbid"),
+        ("keep", text(), "How long a run stays after its end, for its logs. Default: 24h"),
+        ("schedule", text(), "A cron expression, such as \"0 3 * * *\""),
+        ("time_zone", text(), "Of the schedule. Default: UTC"),
+        ("suspend", switch(), "The schedule starts no run"),
+        ("git", requiring(&["url"], table([git, container()].concat())), "A repository to check out first"),
+    ]
+}
+
 fn warm() -> Vec<Key> {
     let level = vec![("count", count(), "Idle runners"), ("share", text(), "A percentage, such as \"20%\"")];
     let period = vec![
@@ -165,7 +190,7 @@ fn warm() -> Vec<Key> {
     [level, schedule].concat()
 }
 
-/// What a pool and a choice can both set.
+/// What a pool, a choice and a task can all set.
 fn shape() -> Vec<Key> {
     let fields = |names: &'static str| table(names.split(' ').map(|name| (name, text(), "")).collect());
     let whole = vec![

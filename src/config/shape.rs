@@ -39,7 +39,28 @@ pub(super) struct Backends<'a> {
     pub mhz_per_core: u32,
 }
 
-pub(super) fn read(name: ShapeName, mut table: Table, backends: Backends) -> Result<Shape, Error> {
+/// The key at fault, and what is wrong with it.
+pub(super) type Fault = (&'static str, String);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    Runner,
+    Task,
+}
+
+/// A pool's shape.
+pub(super) fn read(name: ShapeName, table: Table, backends: Backends) -> Result<Shape, Error> {
+    read_for(Purpose::Runner, name, table, backends, |_, _| Ok(()))
+}
+
+/// `complete` has the last word on the workload, before it is checked.
+pub(super) fn read_for(
+    purpose: Purpose,
+    name: ShapeName,
+    mut table: Table,
+    backends: Backends,
+    complete: impl FnOnce(&mut Workload, BackendKind) -> Result<(), Fault>,
+) -> Result<Shape, Error> {
     let Keys { backend, jobspec, vars, mut docker } = table.fields()?;
     let mut workload = Workload { main: table.fields()?, placement: table.fields()?, ..table.fields()? };
     table.finish()?;
@@ -53,9 +74,7 @@ pub(super) fn read(name: ShapeName, mut table: Table, backends: Backends) -> Res
         .map_err(|problem| table.error("jobspec", problem))?;
 
     if !workload.main.name.is_empty() {
-        return Err(table
-            .error("name", "unknown key `name`")
-            .with_fix("a pool is named by its table's head"));
+        return Err(table.error("name", "unknown key `name`").with_fix("the table's head is its name"));
     }
     workload.main.name = Container::MAIN.into();
     let containers = workload.containers_mut().chain(&mut docker.0);
@@ -65,8 +84,11 @@ pub(super) fn read(name: ShapeName, mut table: Table, backends: Backends) -> Res
             error.with_fix("set it in the pool's `vars`, or give the group of choices that sets it a default")
         })?;
     }
-    add_defaults(&mut workload, backend);
+    if purpose == Purpose::Runner {
+        add_defaults(&mut workload, backend);
+    }
     docker.expand(&mut workload, backend).map_err(|problem| table.error("docker", problem))?;
+    complete(&mut workload, backend).map_err(|(key, problem)| table.error(key, problem))?;
     check(&workload, backend, &table)?;
 
     let whole = json!([backend, workload, vars, jobspec.as_ref().map(|own| &own.text)]).to_string();
@@ -91,7 +113,7 @@ fn choose_backend(named: Option<BackendKind>, configured: &[BackendKind]) -> Res
         (Some(kind), _) if configured.contains(&kind) => Ok(kind),
         (Some(kind), _) => Err(format!("the file has no [{kind}] table; add one, which may be empty")),
         (None, [only]) => Ok(*only),
-        (None, _) => Err("several backends are configured; say which this pool uses, with `backend`".into()),
+        (None, _) => Err("several backends are configured; say which to use, with `backend`".into()),
     }
 }
 
@@ -139,8 +161,7 @@ fn check(workload: &Workload, backend: BackendKind, table: &Table) -> Result<(),
         .map_err(|(key, problem)| table.error(key, problem))
 }
 
-/// On failure, the key at fault and what is wrong with it.
-fn check_container(container: &Container, uses_images: bool) -> Result<(), (&'static str, String)> {
+fn check_container(container: &Container, uses_images: bool) -> Result<(), Fault> {
     match (uses_images, &container.image, container.command.is_empty()) {
         (true, None, _) => return Err(("image", "it needs an `image`".into())),
         (false, Some(_), _) => {

@@ -136,7 +136,7 @@ fn explain(message: &str) -> (String, Option<String>) {
     (message.replace("missing field", "missing key"), fix)
 }
 
-fn suggest<'a>(found: &str, known: impl Iterator<Item = &'a str>) -> String {
+pub(super) fn suggest<'a>(found: &str, known: impl Iterator<Item = &'a str>) -> String {
     let (found, known): (String, Vec<&str>) = (found.to_lowercase(), known.collect());
     let likeness = |candidate: &str| strsim::jaro_winkler(&found, candidate);
     match known.iter().max_by(|one, other| likeness(one).total_cmp(&likeness(other))) {

@@ -3,20 +3,30 @@
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use crate::model::{self, Container, Fit, RunnerId};
+use crate::model::{self, Container, Fit, RunnerId, Shape, Task};
 
 #[derive(Serialize)]
 pub struct Context(Map<String, Value>);
 
 impl Context {
-    /// The config's own keys for the runner and its workload, at the top level; `containers`; and
+    pub fn of_runner(id: &RunnerId, fit: &Fit, additions: impl Fn(Option<&Container>) -> Value) -> Self {
+        let about = json!({ "id": id, "pool": fit.shape.name.pool, "labels": fit.labels });
+        Self::new(&fit.shape, &about, additions)
+    }
+
+    /// `id` is that of the run or the schedule.
+    pub fn of_task(id: &str, task: &Task, additions: impl Fn(Option<&Container>) -> Value) -> Self {
+        Self::new(&task.shape, &json!({ "id": id, "task": task.name }), additions)
+    }
+
+    /// The config's own keys for the main container and its workload, at the top level; `containers`; and
     /// whatever `additions` the backend has for the workload and for each container.
-    pub fn new(id: &RunnerId, fit: &Fit, additions: impl Fn(Option<&Container>) -> Value) -> Self {
-        let (shape, workload) = (&fit.shape, &fit.shape.workload);
+    fn new(shape: &Shape, about: &Value, additions: impl Fn(Option<&Container>) -> Value) -> Self {
+        let workload = &shape.workload;
         let container = |container: &Container, role: &str| {
             // The places that the built-in jobspecs leave to add to see only their container.
-            let about = json!({ role: true, "id": id, "pool": shape.name.pool, "labels": fit.labels, "vars": shape.vars });
-            merged([json!(container), derived(container), about, additions(Some(container))])
+            let own = json!({ role: true, "vars": shape.vars });
+            merged([json!(container), derived(container), about.clone(), own, additions(Some(container))])
         };
         let init: Vec<_> = workload.init.iter().map(|init| container(init, "is_init")).collect();
         let sidecars: Vec<_> =

@@ -100,8 +100,7 @@ impl Metadata {
     pub fn to_map(&self) -> BTreeMap<String, String> {
         let Profile { shape, revision, labels, size } = &self.profile;
         let list = |labels: &Labels| serde_json::json!(labels).to_string();
-        [
-            ("format", Self::FORMAT.to_string()),
+        Self::entries([
             ("name", self.dispatcher.to_string()),
             ("pool", shape.pool.to_string()),
             ("picks", list(&shape.picks)),
@@ -111,9 +110,13 @@ impl Metadata {
             ("memory", size[Resource::Memory].to_string()),
             ("gpus", size[Resource::Gpus].to_string()),
             ("runner_id", self.registration.to_string()),
-        ]
-        .map(|(key, value)| (format!("{}{key}", Self::KEY_PREFIX), value))
-        .into()
+        ])
+    }
+
+    /// `entries` under their full keys, and the format.
+    pub fn entries<const N: usize>(entries: [(&str, String); N]) -> BTreeMap<String, String> {
+        let all = entries.into_iter().chain([("format", Self::FORMAT.to_string())]);
+        all.map(|(key, value)| (format!("{}{key}", Self::KEY_PREFIX), value)).collect()
     }
 
     /// Reads what [`to_map`](Self::to_map) wrote, given a look-up by key.

@@ -197,14 +197,18 @@ pub struct NoFit {
     pub is_foreign: bool,
 }
 
-/// All pools, by name. There is at least one.
-#[derive(Clone, Debug)]
+/// All pools, by name. Only a config for tasks alone has none, and it never meets a job.
+#[derive(Clone, Debug, Default)]
 pub struct Pools(BTreeMap<Arc<str>, Pool>);
 
 impl Pools {
     pub fn new(pools: impl IntoIterator<Item = Pool>) -> Option<Self> {
         let pools: BTreeMap<_, _> = pools.into_iter().map(|pool| (pool.name.clone(), pool)).collect();
         (!pools.is_empty()).then_some(Self(pools))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Pool> {

@@ -24,7 +24,7 @@ impl fmt::Display for BackendKind {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Workload {
-    /// The runner itself. The workload ends when it does.
+    /// The runner or the task itself. The workload ends when it does.
     #[serde(skip_deserializing)]
     pub main: Container,
     /// Run to their end, in order, before the others start.
@@ -69,23 +69,27 @@ impl Workload {
         backend != BackendKind::Process && self.driver.is_none_or(|driver| driver == Driver::Docker)
     }
 
-    /// What, if anything, a stranger's pull request should not get from this workload.
-    pub fn exposure(&self, backend: BackendKind) -> Option<&'static str> {
-        let any = |test: fn(&Container) -> bool| self.containers().any(test);
-        let has_secrets = |container: &Container| {
+    /// Whether any container can read a secret.
+    pub fn has_secrets(&self) -> bool {
+        self.containers().any(|container| {
             container.values().any(|value| matches!(value, Value::Secret(_) | Value::KubernetesSecret(_)))
                 || container.env_from.iter().any(|source| !matches!(source, EnvFrom::ConfigMap(_)))
                 || container
                     .mounts
                     .iter()
                     .any(|mount| matches!(mount.source, MountSource::KubernetesSecret(_)))
-        };
+        })
+    }
+
+    /// What, if anything, a stranger's pull request should not get from this workload.
+    pub fn exposure(&self, backend: BackendKind) -> Option<&'static str> {
+        let any = |test: fn(&Container) -> bool| self.containers().any(test);
         let has_volumes = |container: &Container| {
             let mut sources = container.mounts.iter().map(|mount| &mount.source);
             sources.any(|source| matches!(source, MountSource::Host(_) | MountSource::Volume(_)))
         };
         [
-            (any(has_secrets), "secrets"),
+            (self.has_secrets(), "secrets"),
             (any(|container| container.privileged), "a privileged container"),
             (any(has_volumes), "a host path or a lasting volume"),
             (self.host_network, "the host's network"),

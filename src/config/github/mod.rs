@@ -13,6 +13,7 @@ use url::Url;
 use super::{Error, table::Table};
 use crate::model::{self, SecretSource, Value};
 
+const TOKEN_VARIABLE: &str = "GITHUB_TOKEN";
 pub const POLL_INTERVAL: Duration = Duration::from_secs(2);
 /// With a webhook, polling only repairs.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(15);
@@ -103,7 +104,7 @@ impl GitHub {
             return Err(table.error(key, problem).with_fix(fix));
         }
         let default_interval = if keys.webhook.is_some() { SWEEP_INTERVAL } else { POLL_INTERVAL };
-        let default_token = || SecretSource::Env("GITHUB_TOKEN".into());
+        let default_token = || SecretSource::Env(TOKEN_VARIABLE.into());
         Ok(Self {
             watch: keys.watch(),
             repositories: Repositories::read(&keys, &table)?,
@@ -117,6 +118,22 @@ impl GitHub {
             proxy: keys.proxy,
             ca_cert: keys.ca_cert.map(|path| table.source.directory().join(path)),
         })
+    }
+
+    /// For a file that has only tasks. It has no address, and so nothing can connect to it.
+    pub(super) fn nowhere() -> Self {
+        Self {
+            // The scope's name goes into the default `name`.
+            site: Site { url: String::new(), api: String::new(), scope: Scope::Organization("tasks".into()) },
+            login: Login::Token(SecretSource::Env(TOKEN_VARIABLE.into())),
+            watch: Watch::Poll,
+            poll_interval: POLL_INTERVAL,
+            webhook: None,
+            runner_group: None,
+            repositories: Repositories::default(),
+            proxy: None,
+            ca_cert: None,
+        }
     }
 
     pub(super) fn credentials(&self) -> impl Iterator<Item = SecretSource> {

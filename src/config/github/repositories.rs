@@ -3,7 +3,7 @@
 use super::{Error, Keys, Scope, Table};
 
 /// Patterns of the form `owner/name`, in lower case. One may end in `*`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Repositories {
     wanted: Vec<String>,
     skipped: Vec<String>,

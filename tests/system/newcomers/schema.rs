@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fs, path::Path};
 
 use gha_dispatcher::config::{Config, Environment, schema};
-use jsonschema::error::ValidationErrorKind;
+use jsonschema::{ValidationError, error::ValidationErrorKind};
 use serde_json::{Value, json};
 
 /// Like no key or value, so that the reader answers with all that it knows.
@@ -16,6 +16,9 @@ fn complaint(path: &[&str], value: Value) -> String {
         "nomad": {},
         "pools": { "a": { "labels": ["ci"] } },
     });
+    if path.starts_with(&["tasks", "a", "git"]) {
+        config["tasks"] = json!({ "a": { "git": { "url": "https://example.com/r" } } });
+    }
     *path.iter().fold(&mut config, |place, key| match *key {
         "[]" => {
             *place = json!([null]);
@@ -33,7 +36,7 @@ fn compare<'a>(root: &'a Value, node: &'a Value, path: &[&'a str]) -> usize {
     let under = |key, node| compare(root, node, &[path, &[key]].concat());
     if let Some(target) = node["$ref"].as_str() {
         return compare(root, root.pointer(&target[1..]).unwrap(), path);
-    } else if let Some(forms) = node["anyOf"].as_array() {
+    } else if let Some(forms) = node["anyOf"].as_array().filter(|_| !path.is_empty()) {
         return forms.iter().map(|form| compare(root, form, path)).sum();
     } else if node["items"].is_object() {
         return under("[]", &node["items"]);
@@ -98,9 +101,12 @@ fn every_example_and_each_block_of_the_manual_is_valid() {
         for block in if is_page { blocks.collect() } else { vec![text.as_str()] } {
             let config: Value = toml::from_str(block).unwrap_or_else(|error| panic!("{path:?}: {error}"));
             // A page may show a part of a config.
-            let errors = validator.iter_errors(&config);
-            let mut errors = errors
-                .filter(|error| !(is_page && matches!(error.kind(), ValidationErrorKind::Required { .. })));
+            let is_partial = |error: &ValidationError| {
+                matches!(error.kind(), ValidationErrorKind::Required { .. })
+                    || **error.instance() == config
+                        && matches!(error.kind(), ValidationErrorKind::AnyOf { .. })
+            };
+            let mut errors = validator.iter_errors(&config).filter(|error| !(is_page && is_partial(error)));
             assert_eq!(errors.next().map(|error| error.to_string()), None, "{path:?}");
             checked += 1;
         }
