@@ -45,7 +45,7 @@ use visibility::Visibility;
 
 use super::{Credential, Dismantled, Error, Reporter, Source, Transport, access, client::Client, lookup};
 use crate::{
-    config::{Config, Scope},
+    config::Config,
     model::{
         Allowance, Fit, GitHubReport, Job, JobId, Lane, Owner, Pool, Pools, Quota, RegistrationId, Removal,
         RunnerId, Wants,
@@ -91,7 +91,7 @@ struct Watched {
 
 /// Whether the pool must be kept from the jobs of public repositories.
 fn is_guarded(pool: &Pool) -> bool {
-    !pool.public && pool.shapes.values().any(|shape| shape.exposure().is_some())
+    access::exposure(pool).is_some()
 }
 
 impl ScaleSets {
@@ -244,20 +244,12 @@ impl Source for ScaleSets {
 
     async fn vet(&self, config: &Config) -> anyhow::Result<()> {
         let client = &self.service.client;
-        let check = async {
-            match config.github.site.scope {
-                Scope::Repository { .. } => access::check(client, config).await.map(drop),
-                _ => Ok(()),
-            }
-        };
-        let guarded: Vec<&Pool> = config.pools.iter().filter(|pool| is_guarded(pool)).collect();
         let prepare = async {
-            if !guarded.is_empty() {
+            if config.pools.iter().any(is_guarded) {
                 let _ = timeout(CHECK_PATIENCE, self.visibility.refresh(client)).await;
             }
         };
-        tokio::join!(check, prepare).0?;
-        guarded.into_iter().try_for_each(|pool| self.visibility.vet(pool))
+        tokio::join!(access::check_strangers(client, config), prepare).0
     }
 
     fn reconfigure(&self, config: &Config) {

@@ -5,7 +5,6 @@
 
 use std::{collections::HashMap, convert::Infallible, time::Duration};
 
-use anyhow::ensure;
 use http::{HeaderValue, StatusCode};
 use tokio::{
     sync::watch,
@@ -20,7 +19,7 @@ use crate::{
         pages::Pages,
         wire::{Group, Repository},
     },
-    model::{Pool, Pools},
+    model::Pools,
 };
 
 const REREAD_AFTER: Duration = Duration::from_secs(60);
@@ -70,26 +69,6 @@ impl Visibility {
         now < known.sealed
             || answer.is_some_and(|(is_private, until)| *is_private && now < Some(*until))
             || (repository.is_empty() && now < known.all_private)
-    }
-
-    /// Holding launches back does not keep a public job from a runner that is there already.
-    pub fn vet(&self, guarded: &Pool) -> anyhow::Result<()> {
-        let known = self.known.borrow();
-        if known.sealed.is_some() || matches!(self.scope, Scope::Repository { .. }) {
-            return Ok(());
-        }
-        ensure!(
-            guarded.warm.is_off() || known.repositories.values().all(|(is_private, _)| *is_private),
-            "jobs of public repositories could take the warm runners of pool `{}`\n  \
-             fix: name a `runner_group` that refuses public repositories, or add `public = true` to the pool",
-            guarded.name
-        );
-        tracing::warn!(
-            pool = &*guarded.name,
-            "the runner group is not known to refuse public repositories, whose jobs could take a runner \
-             that was started for another job"
-        );
-        Ok(())
     }
 
     /// Looks `repository` up, unless the answer is at hand, as it mostly is.

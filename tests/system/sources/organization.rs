@@ -159,6 +159,26 @@ async fn a_wrong_group_scope_or_permission_stops_the_start() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_pool_with_host_access_is_refused_where_a_public_job_could_take_its_runner() {
+    for (scope, group_admits_public, visibility, words) in [
+        ("acme", true, Visibility::Public, Some("such as acme/site")),
+        ("acme", true, Visibility::Private, None),
+        ("acme", false, Visibility::Public, None),
+        ("enterprises/big", true, Visibility::Private, Some("admits public repositories")),
+        ("enterprises/big", false, Visibility::Public, None),
+    ] {
+        let mut rehearsal = Rehearsal::new(scope, WEBHOOK);
+        rehearsal.is_public = false;
+        rehearsal.github.runner_group("Default", group_admits_public);
+        rehearsal.github.set_visibility("acme/site", visibility);
+        match (rehearsal.connect().await.err(), words) {
+            (Some(refusal), Some(words)) => assert!(refusal.contains(words), "{refusal}"),
+            (refusal, words) => assert_eq!(refusal.as_deref(), words, "{scope} {visibility:?}"),
+        }
+    }
+}
+
 #[tokio::test]
 #[ignore = "needs Nomad"]
 async fn a_public_repositorys_delivery_starts_no_runner_with_host_access() {
@@ -166,7 +186,7 @@ async fn a_public_repositorys_delivery_starts_no_runner_with_host_access() {
     let stage = Stage { scope: "acme", keys, ..Stage::new(Source::Webhook).await };
     stage.github.runner_group("open", true);
     let dispatcher = stage.start().await;
-    dispatcher.logs(&["WARN", "admits public repositories"]).await;
+    dispatcher.logs(&["watching the backend"]).await;
     stage.github.set_visibility("acme/site", Visibility::Public);
     stage.github.queue("acme/site", job("anyones"));
     dispatcher.logs(&["anyones", "public"]).await;

@@ -21,6 +21,8 @@ pub const WEBHOOK: &str = "webhook = { listen = '127.0.0.1:0', secret.env = 'HOO
 pub struct Rehearsal {
     pub github: GitHub,
     pub scope: &'static str,
+    /// Whether the pool, which has access to its host, accepts anyone's pull request.
+    pub is_public: bool,
     /// More lines for `[github]`.
     keys: String,
 }
@@ -34,15 +36,16 @@ impl Rehearsal {
         Self {
             github: GitHub::in_memory(Settings { latency: LATENCY, ..settings }),
             scope,
+            is_public: true,
             keys: keys.into(),
         }
     }
 
     pub fn config(&self) -> Config {
-        let (url, keys) = (self.github.url(self.scope), &self.keys);
+        let (url, keys, is_public) = (self.github.url(self.scope), &self.keys, self.is_public);
         let text = format!(
             "[github]\nurl = '{url}'\n{keys}\n[process]\nuser = 1\n\
-             [pools.{LABEL}]\nlabels = ['{LABEL}']\ncommand = ['run']\npublic = true"
+             [pools.{LABEL}]\nlabels = ['{LABEL}']\ncommand = ['run']\npublic = {is_public}"
         );
         let mut environment = vec![("GITHUB_TOKEN", self.github.token()), ("HOOK", WEBHOOK_SECRET.into())];
         if keys.contains("app") {

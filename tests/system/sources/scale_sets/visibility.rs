@@ -13,6 +13,16 @@ fn organization(group_admits_public: bool) -> Rig {
     rig
 }
 
+/// Its group admits public repositories, and the first of them appears after the start.
+async fn opened_later(pool: &str) -> Rig {
+    let rig = organization(true);
+    rig.github.set_visibility("acme/site", Visibility::Private);
+    rig.start(pool).await;
+    rig.github.set_visibility("acme/site", Visibility::Public);
+    sleep(seconds(61)).await;
+    rig
+}
+
 async fn assert_held(rig: &Rig) {
     let registered = rig.github.counts().registered;
     sleep(seconds(100)).await;
@@ -66,8 +76,7 @@ async fn a_group_that_refuses_public_repositories_vouches_for_every_job() {
 
 #[tokio::test(start_paused = true)]
 async fn one_public_job_holds_back_its_whole_set_since_any_runner_could_get_it() {
-    let rig = organization(true);
-    rig.start(POOL).await;
+    let rig = opened_later(POOL).await;
     rig.queue(job("private"));
     rig.succeed_within(6, 1).await;
     assert_eq!(rig.requests(Route::GetRepository), 0);
@@ -81,8 +90,7 @@ async fn one_public_job_holds_back_its_whole_set_since_any_runner_could_get_it()
 
 #[tokio::test(start_paused = true)]
 async fn a_new_repository_is_looked_up_once() {
-    let rig = organization(true);
-    rig.start(POOL).await;
+    let rig = opened_later(POOL).await;
     for number in 1..=2 {
         rig.github.queue("acme/new", job("build").matrix(2));
         rig.succeed_within(6, 2 * number).await;
@@ -96,8 +104,7 @@ async fn a_new_repository_is_looked_up_once() {
 
 #[tokio::test(start_paused = true)]
 async fn unnamed_jobs_are_served_only_if_no_repository_is_public() {
-    let rig = organization(true);
-    rig.start("ci = { labels = ['ci'], command = ['run'], max = 80 }").await;
+    let rig = opened_later("ci = { labels = ['ci'], command = ['run'], max = 80 }").await;
     rig.queue(job("build").matrix(60));
     assert_held(&rig).await;
     rig.github.set_visibility("acme/site", Visibility::Private);
@@ -105,13 +112,18 @@ async fn unnamed_jobs_are_served_only_if_no_repository_is_public() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn warm_runners_are_refused_where_a_public_job_could_take_them() {
+async fn the_pool_is_refused_where_a_public_job_could_take_its_runner() {
     for group_admits_public in [true, false] {
         let rig = organization(group_admits_public);
-        let refusal = rig.connect(&rig.config(&POOL.replace(" }", ", warm = 1 }"))).await.err();
-        assert_eq!(
-            refusal.is_some_and(|error| error.to_string().contains("warm runners")),
-            group_admits_public
-        );
+        let refusal = rig.connect(&rig.config(POOL)).await.err();
+        assert_eq!(refusal.is_some_and(|error| error.to_string().contains("acme/site")), group_admits_public);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn warm_runners_are_refused_while_the_group_cannot_be_read() {
+    let rig = organization(false);
+    rig.github.fail(Failure::lasting(seconds(60)).on(Route::ListRunnerGroups));
+    let refusal = rig.connect(&rig.config(&POOL.replace(" }", ", warm = 1 }"))).await.err().unwrap();
+    assert!(refusal.to_string().contains("has not confirmed"), "{refusal}");
 }

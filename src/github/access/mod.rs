@@ -1,9 +1,13 @@
 //! Asks GitHub whether a config can work, so that a mistake shows at the start and not at the first job.
 
+mod strangers;
+
 use std::time::Duration;
 
-use anyhow::{anyhow, bail};
+use anyhow::anyhow;
 use http::StatusCode;
+use strangers::Strangers;
+pub use strangers::exposure;
 use tokio::time::timeout;
 
 use super::{
@@ -11,10 +15,7 @@ use super::{
     pages::Pages,
     wire,
 };
-use crate::{
-    config::{Config, Login, Scope},
-    model::Pool,
-};
+use crate::config::{Config, Login, Scope};
 
 /// A repository has no other.
 pub const DEFAULT_GROUP: u64 = 1;
@@ -25,8 +26,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 pub struct Access {
     pub repository: Option<wire::Repository>,
     pub group: Option<u64>,
-    /// Whether no public repository's job can take our runners.
-    is_private: bool,
+    strangers: Strangers,
 }
 
 /// Fails on what waiting will not mend.
@@ -40,16 +40,23 @@ pub async fn check(client: &Client, config: &Config) -> anyhow::Result<Access> {
         }
     };
     let access = timeout(PATIENCE, checking).await.unwrap_or_else(|_| Ok(Access::default()))?;
-    // The planner never sees the job that takes a warm runner, and so cannot keep it away.
-    let warm = config.pools.iter().filter(|pool| !pool.warm.is_off());
-    if let Some((pool, exposure)) = exposed(warm).filter(|_| !access.is_private) {
-        bail!(
-            "pool `{pool}` keeps runners warm that give jobs {exposure}, and GitHub has not confirmed that \
-             no public repository can use them\n  \
-             fix: start again once GitHub answers, close the runner group to public repositories, or add `public = true`"
-        );
+    access.strangers.vet(config).map(|()| access)
+}
+
+/// Refuses only the pools that strangers could reach, for a source that needs no more of the REST API.
+pub async fn check_strangers(client: &Client, config: &Config) -> anyhow::Result<()> {
+    let (scope, name) = (&config.github.site.scope, config.github.runner_group.as_deref());
+    if let Scope::Repository { .. } = scope {
+        return check(client, config).await.map(drop);
     }
-    Ok(access)
+    if config.pools.iter().all(|pool| exposure(pool).is_none()) {
+        return Ok(());
+    }
+    let asking = async {
+        let group = group(client, &scope.api_path(), name).await.ok();
+        Strangers::of_group(group.as_ref(), client, config).await
+    };
+    timeout(PATIENCE, asking).await.unwrap_or_default().vet(config)
 }
 
 /// The runner group of this name, or else the default one.
@@ -72,14 +79,8 @@ async fn check_repository(client: &Client, config: &Config) -> anyhow::Result<Ac
         Ok(repository) => repository,
         Err(error) => return explain(error, config),
     };
-    if let Some((pool, exposure)) = exposed(config.pools.iter()).filter(|_| !repository.private) {
-        bail!(
-            "{} is public, so anyone's pull request can run on pool `{pool}`, which gives jobs {exposure}\n  \
-             fix: if that is acceptable, add `public = true` to the pool",
-            site.url
-        );
-    }
-    Ok(Access { is_private: repository.private, repository: Some(repository), group: None })
+    let strangers = Strangers::of_repository(&repository, config);
+    Ok(Access { repository: Some(repository), group: None, strangers })
 }
 
 async fn check_group(client: &Client, config: &Config) -> anyhow::Result<Access> {
@@ -89,40 +90,23 @@ async fn check_group(client: &Client, config: &Config) -> anyhow::Result<Access>
         tokio::join!(client.read(client.book_read(), &runners, None), group(client, &scope, name));
     let group = match (runners, group) {
         (Err(error), _) => return explain(error, config),
-        (_, Ok(group)) => group,
         (_, Err(error)) if name.is_some() => return explain(error, config),
-        (_, Err(_)) => return Ok(Access::default()),
+        (_, group) => group.ok(),
     };
-    warn_of_mismatch(&group, config);
-    Ok(Access {
-        repository: None,
-        group: Some(group.id),
-        is_private: group.allows_public_repositories == Some(false),
-    })
+    group.iter().for_each(|group| warn_if_closed(group, config));
+    let strangers = Strangers::of_group(group.as_ref(), client, config).await;
+    Ok(Access { repository: None, group: group.map(|group| group.id), strangers })
 }
 
-/// Warnings only, since the group may be limited to repositories that are all private.
-fn warn_of_mismatch(group: &wire::Group, config: &Config) {
+fn warn_if_closed(group: &wire::Group, config: &Config) {
     let public_pool = config.pools.iter().find(|pool| pool.public);
-    match (group.allows_public_repositories, exposed(config.pools.iter()), public_pool) {
-        (Some(true), Some((pool, exposure)), _) => tracing::warn!(
-            group = group.name,
-            pool,
-            "the runner group admits public repositories, whose jobs can take an idle runner and so get {exposure}"
-        ),
-        (Some(false), _, Some(pool)) => tracing::warn!(
+    if let (Some(false), Some(pool)) = (group.allows_public_repositories, public_pool) {
+        tracing::warn!(
             group = group.name,
             pool = &*pool.name,
             "the pool is public, but its runner group admits no public repository, so their jobs will stay queued"
-        ),
-        _ => {}
+        );
     }
-}
-
-/// A pool that is not meant for public repositories, and what it would give their jobs.
-fn exposed<'a>(pools: impl Iterator<Item = &'a Pool>) -> Option<(&'a str, &'static str)> {
-    let mut pools = pools.filter(|pool| !pool.public);
-    pools.find_map(|pool| Some((&*pool.name, pool.shapes.values().find_map(|shape| shape.exposure())?)))
 }
 
 fn explain(error: Error, config: &Config) -> anyhow::Result<Access> {
