@@ -18,7 +18,10 @@ const WEBHOOK_SECRET: &str = "for-benchmarks-only";
 pub enum Source {
     Poll,
     Webhook,
+    /// Its messages arrive at once, as deliveries do and as the floor is told.
     ScaleSet,
+    /// Its messages take half a request's time to arrive.
+    DistantScaleSet,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -45,7 +48,7 @@ pub struct Rig {
 }
 
 impl Source {
-    pub const ALL: [Self; 3] = [Self::Poll, Self::Webhook, Self::ScaleSet];
+    pub const ALL: [Self; 4] = [Self::Poll, Self::Webhook, Self::ScaleSet, Self::DistantScaleSet];
 }
 
 impl Rig {
@@ -77,6 +80,7 @@ impl Rig {
     /// Starts the dispatcher, and lets it settle.
     pub async fn start(&self, source: Source) -> Dispatcher {
         let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        self.github.configure(|settings| settings.tells_at_once = source == Source::ScaleSet);
         let dispatcher = self.setup(source, port).start();
         dispatcher.logs(&["watching the backend"]).await;
         if source == Source::Webhook {
@@ -90,7 +94,7 @@ impl Rig {
     pub fn setup(&self, source: Source, webhook_port: u16) -> Setup {
         let watch = match source {
             Source::Poll => String::new(),
-            Source::ScaleSet => "watch = 'scale-set'".into(),
+            Source::ScaleSet | Source::DistantScaleSet => "watch = 'scale-set'".into(),
             Source::Webhook => {
                 format!("webhook = {{ listen = '127.0.0.1:{webhook_port}', secret.env = 'HOOK' }}")
             }
@@ -139,7 +143,7 @@ async fn github() -> GitHub {
 
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(["poll", "webhook", "scale-set"][*self as usize])
+        f.write_str(["poll", "webhook", "scale-set", "distant-set"][*self as usize])
     }
 }
 

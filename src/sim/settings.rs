@@ -17,6 +17,8 @@ pub struct Settings {
     pub runner_origin: Option<String>,
     /// The time that a request takes: half on the way in, half on the way out.
     pub latency: Duration,
+    /// Whether the answer to a poll that was held open arrives at once, as a delivery does.
+    pub tells_at_once: bool,
     pub limits: Limits,
     pub pairing: Pairing,
     /// What runners do, unless [`Faults::runners`](super::Faults::runners) has one of their labels.
@@ -42,6 +44,7 @@ impl Default for Settings {
             epoch: SystemTime::now(),
             runner_origin: None,
             latency: Duration::ZERO,
+            tells_at_once: false,
             limits: Limits::default(),
             pairing: Pairing::default(),
             runner: Behaviour::default(),
