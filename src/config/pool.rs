@@ -26,6 +26,7 @@ struct Keys {
     #[serde(deserialize_with = "model::duration")]
     idle_timeout: Duration,
     public: bool,
+    ahead: bool,
     priority: i32,
     reserve: usize,
     fallback: Option<Arc<str>>,
@@ -44,6 +45,7 @@ impl Default for Keys {
             start_timeout: Duration::from_secs(600),
             idle_timeout: Duration::from_secs(30),
             public: false,
+            ahead: false,
             priority: 0,
             reserve: 0,
             fallback: None,
@@ -140,6 +142,7 @@ fn read(name: Arc<str>, table: &mut Table, backends: Backends, room: &mut usize)
         reserve: largest * keys.reserve,
         priority,
         warm,
+        ahead: keys.ahead,
         fallback: keys.fallback.map(|pool| Fallback {
             pool,
             after: keys.fallback_after,

@@ -146,6 +146,7 @@ fn pool() -> Vec<Key> {
             either([count(), text(), table(warm())]),
             "Idle runners to keep: a count, a share, or a schedule",
         ),
+        ("ahead", switch(), "Starts runners for a run's next jobs before they are queued"),
         ("priority", json!({ "type": "integer" }), "The higher goes first"),
         ("reserve", count(), "Runners' worth of [limits] that no other pool may take"),
         ("fallback", text(), "The pool for its jobs while its runners find no place"),

@@ -20,6 +20,8 @@ pub struct Pool {
     /// The higher goes first.
     pub priority: i32,
     pub warm: Warm,
+    /// Whether its runners are started for jobs that are only expected.
+    pub ahead: bool,
     pub fallback: Option<Fallback>,
     pub start_timeout: Duration,
     pub idle_timeout: Duration,
