@@ -10,6 +10,7 @@ use bollard::{
     query_parameters::{CreateImageOptions, InspectImageOptions},
 };
 use futures::TryStreamExt;
+use serde_json::json;
 use tokio::time::Instant;
 
 use super::{engine::optional, lock};
@@ -36,7 +37,12 @@ impl Images {
     /// `announce` is called if this is going to take a pull.
     pub async fn provide(&self, docker: &Docker, image: &Image, announce: impl FnOnce()) -> Result<()> {
         let name = &image.name;
-        let local = optional(docker.inspect_image(name, None::<InspectImageOptions>).await)?;
+        // containerd's image store holds several platforms under one name, and shows the host's unless
+        // asked. Engines before API 1.49 pass over the question, so the answer is compared as well.
+        let platform = image.platform.split_once('/');
+        let platform = platform.map(|(os, arch)| json!({ "os": os, "architecture": arch }).to_string());
+        let options = InspectImageOptions { platform, ..Default::default() };
+        let local = optional(docker.inspect_image(name, Some(options)).await)?;
         let architecture = local.map(|local| local.architecture.unwrap_or_default());
         let is_here =
             architecture.is_some_and(|found| image.platform.is_empty() || image.platform.ends_with(&found));

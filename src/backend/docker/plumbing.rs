@@ -177,6 +177,8 @@ fn take_network(base: &mut Part, runner: &mut Part) {
     let (to, from) = (base.host_config(), runner.host_config());
     to.network_mode = from.network_mode.take();
     to.port_bindings = from.port_bindings.take();
+    to.publish_all_ports = from.publish_all_ports.take();
+    to.links = from.links.take();
     to.extra_hosts = from.extra_hosts.take();
     to.dns = from.dns.take();
     to.dns_options = from.dns_options.take();

@@ -99,6 +99,16 @@ async fn the_jobspec_of_the_docs_adds_to_the_built_in_one() {
     );
 }
 
+#[tokio::test]
+#[ignore = "needs Docker"]
+async fn ports_are_published_by_the_container_that_holds_the_network() {
+    let jobspec = "{{> built-in}}\n---\ncontainers: { runner: { HostConfig: { PublishAllPorts: true } } }";
+    let keys = "jobspec = \"own.hbs\"\nhost_network = false\n\
+                sidecars = [{ name = \"beside\", CONTAINER, command = [\"true\"] }]";
+    let trial = Trial::new(Docker).await.file("own.hbs", jobspec).pool(keys);
+    trial.script("echo started; exit 3").start().fails_with("exited with code 3: started").await;
+}
+
 const MINIMAL: &str = "[github]\nurl = \"https://github.com/a/b\"\n[docker]\n[pools.p]\nlabels = [\"x\"]\n";
 
 #[test]
