@@ -63,11 +63,14 @@ async fn serve(extract::State(shared): extract::State<Arc<Shared>>, head: Parts,
     let _in_flight = OnDrop(&shared, |state| state.meter.in_flight -= weight);
     travel(latency / 2).await;
     let mut reply = shared.update(|state| answer(state, &call));
-    if call.route == Route::GetMessage && reply.status == Some(202) {
+    let is_held = call.route == Route::GetMessage && reply.status == Some(202);
+    if is_held {
         reply = service::long_poll(&shared, &call).await.unwrap_or(reply);
     }
     let reply = shared.update(|state| traffic::record(state, &call, reply));
-    travel(latency / 2).await;
+    if !(is_held && shared.update(|state| state.settings.tells_at_once)) {
+        travel(latency / 2).await;
+    }
     reply.into_response()
 }
 
