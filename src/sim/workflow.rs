@@ -13,11 +13,12 @@ pub struct Workflow {
     pub(super) name: String,
     pub(super) jobs: Vec<Job>,
     pub(super) from_fork: bool,
+    pub(super) branch: String,
 }
 
 impl Workflow {
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), jobs: Vec::new(), from_fork: false }
+        Self { name: name.into(), jobs: Vec::new(), from_fork: false, branch: "main".into() }
     }
 
     pub fn job(self, job: Job) -> Self {
@@ -27,6 +28,10 @@ impl Workflow {
     pub fn jobs(mut self, jobs: impl IntoIterator<Item = Job>) -> Self {
         self.jobs.extend(jobs);
         self
+    }
+
+    pub fn on_branch(self, branch: impl Into<String>) -> Self {
+        Self { branch: branch.into(), ..self }
     }
 
     /// Runs for a pull request from a fork, not for a push.

@@ -48,9 +48,18 @@ fn sha(seed: u64) -> String {
     format!("{seed:010x}").repeat(4)
 }
 
+fn number_for(name: &str) -> u32 {
+    name.bytes().fold(7, |id, byte| id.wrapping_mul(31).wrapping_add(byte.into()))
+}
+
+/// A repository's runs of one name are of one workflow.
+pub fn workflow_id(run: &Run) -> u64 {
+    run.repository + u64::from(number_for(&run.workflow.name))
+}
+
 pub fn account(state: &State, login: &str, kind: &str) -> Value {
     let origin = &state.origin;
-    let id = login.bytes().fold(7_u32, |id, byte| id.wrapping_mul(31).wrapping_add(byte.into()));
+    let id = number_for(login);
     let account = json!({
         "login": login, "id": id, "node_id": format!("O_kgDO{id}"), "type": kind, "site_admin": false,
         "avatar_url": format!("{origin}/avatars/u/{id}"), "gravatar_id": "", "html_url": format!("{origin}/{login}"),
@@ -111,14 +120,15 @@ pub fn run(state: &State, run: &Run) -> Value {
         (account(state, "developer", "User"), json!({ "name": "Developer", "email": "dev@example.com" }));
     let fields = json!({
         "id": id, "node_id": format!("WFR_kwLO{id}"), "name": run.workflow.name, "display_title": run.workflow.name,
-        "head_branch": "main", "head_sha": sha(id), "path": ".github/workflows/ci.yml", "event": event,
-        "run_number": id % 100_000, "run_attempt": run.attempts.len(), "workflow_id": repository.id,
+        "head_branch": run.workflow.branch, "head_sha": sha(id), "event": event,
+        "path": format!(".github/workflows/{}.yml", run.workflow.name.to_lowercase()),
+        "run_number": id % 100_000, "run_attempt": run.attempts.len(), "workflow_id": workflow_id(run),
         "status": run.status, "conclusion": run.conclusion, "pull_requests": [],
         "created_at": created, "run_started_at": created, "updated_at": state.clock.wall(run.updated_at),
     });
     let references = json!({
         "html_url": format!("{html_url}/actions/runs/{id}"), "check_suite_url": format!("{url}/check-suites/{id}"),
-        "workflow_url": format!("{url}/actions/workflows/{}", repository.id),
+        "workflow_url": format!("{url}/actions/workflows/{}", workflow_id(run)),
         "actor": actor, "triggering_actor": actor, "repository": base, "head_repository": head,
         "head_commit": {
             "id": sha(id), "tree_id": sha(id + 1), "message": run.workflow.name, "timestamp": created,
@@ -175,7 +185,8 @@ pub fn job(state: &State, job: &JobState) -> Value {
     json!({
         "id": id, "run_id": run, "run_attempt": job.attempt, "node_id": format!("CR_kwDO{id}"),
         "name": job.name, "workflow_name": state.runs.get(&run).map(|run| &run.workflow.name),
-        "head_branch": "main", "head_sha": sha(run), "status": shown_status(state, job), "conclusion": job.conclusion,
+        "head_branch": state.runs.get(&run).map(|run| &run.workflow.branch), "head_sha": sha(run),
+        "status": shown_status(state, job), "conclusion": job.conclusion,
         "url": format!("{url}/actions/jobs/{id}"), "run_url": format!("{url}/actions/runs/{run}"),
         "html_url": format!("{html_url}/actions/runs/{run}/job/{id}"),
         "check_run_url": format!("{url}/check-runs/{id}"),

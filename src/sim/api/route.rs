@@ -51,7 +51,7 @@ impl Route {
             ("GET", []) => Self::GetRepository,
             ("GET", ["repos"]) => Self::ListRepositories,
             ("GET", ["installation", "repositories"]) => Self::ListInstallationRepositories,
-            ("GET", ["actions", "runs"]) => Self::ListRuns,
+            ("GET", ["actions", "runs"] | ["actions", "workflows", _, "runs"]) => Self::ListRuns,
             ("GET", ["actions", "runs", _]) => Self::GetRun,
             ("GET", ["actions", "runs", _, "jobs"]) => Self::ListJobs,
             ("GET", ["actions", "runs", _, "attempts", _, "jobs"]) => Self::ListJobs,

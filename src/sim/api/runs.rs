@@ -14,11 +14,16 @@ const MOST_RESULTS: usize = 1_000;
 
 pub fn list(state: &State, call: &Call) -> Answer {
     let repository = call.repository(state)?;
+    let workflow = call.tail.contains("/workflows/").then(|| call.id("workflows")).transpose()?;
     let with = |status| -> Box<dyn Iterator<Item = _>> {
         let runs = repository.runs.get(&status).into_iter().flatten();
+        let runs = runs.filter(move |id| workflow.is_none_or(|it| it == json::workflow_id(&state.runs[*id])));
         if state.settings.quirks.oldest_runs_first { Box::new(runs) } else { Box::new(runs.rev()) }
     };
-    let count = |status| repository.runs.get(&status).map_or(0, |runs| runs.len());
+    let count = |status| match workflow {
+        Some(_) => with(status).count(),
+        None => repository.runs.get(&status).map_or(0, |runs| runs.len()),
+    };
     let filter = call.query("status");
     let (total, ids): (_, Vec<_>) = match filter.as_deref() {
         None => (count(None), with(None).collect()),
