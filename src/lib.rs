@@ -6,6 +6,7 @@ pub mod backend;
 pub mod cli;
 pub mod config;
 pub mod daemon;
+pub mod forecast;
 pub mod github;
 pub mod jobspec;
 pub mod model;

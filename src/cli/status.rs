@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::{Common, NEEDS_ATTENTION, inquiry, inquiry::printable, origin::Origin, say};
 use crate::{
     model::Usage,
-    report::{Report, Rows, span},
+    report::{Report, Rows, length, span},
     web::report::STATUS_PATH,
 };
 
@@ -39,8 +39,8 @@ impl Status {
         if self.json {
             say(inquiry::json(&report)?);
         } else {
-            let sections =
-                [summary, pools, queue, runners, jobs, failures, sizing].map(|section| section(&report));
+            let sections = [summary, pools, ahead, queue, runners, jobs, failures, sizing]
+                .map(|section| section(&report));
             let shown = sections.iter().filter(|lines| !lines.is_empty()).map(|lines| lines.join("\n"));
             say(shown.collect::<Vec<_>>().join("\n\n"));
         }
@@ -80,6 +80,15 @@ fn pools(report: &Report) -> Vec<String> {
                 .map(|count| count.to_string());
         let oldest = counts.oldest.map(|since| span(since, report.now)).unwrap_or_default();
         [pool.name.to_string(), busy, idle, starting, max, queued, oldest]
+    })
+}
+
+fn ahead(report: &Report) -> Vec<String> {
+    let rows: Vec<_> = report.pools.iter().filter_map(|pool| Some((&pool.name, pool.ahead?))).collect();
+    let heads = ["STARTED AHEAD", "HITS", "MISSES", "WAITING SAVED", "IDLE TIME"];
+    table(heads, &Rows { total: rows.len(), rows }, |(pool, ahead)| {
+        let [saved, idle] = [ahead.saved_seconds, ahead.idle_seconds].map(length);
+        [pool.to_string(), ahead.hits.to_string(), ahead.misses.to_string(), saved, idle]
     })
 }
 

@@ -69,6 +69,12 @@ pub(super) fn read_all(pools: Table, backends: Backends, github: &GitHub) -> Res
         let mut pool = read(name.into(), &mut table, backends, &mut room)?;
         if github.watch == Watch::ScaleSet {
             lane::assign(&mut pool, &table, github, &all)?;
+            if pool.ahead {
+                let problem =
+                    "a scale set tells only of its own jobs, so `ahead` cannot follow a run's stages";
+                let fix = r#"remove it, or set watch = "poll" in [github]"#;
+                return Err(table.error("ahead", problem).with_fix(fix));
+            }
         }
         all.push(pool);
     }

@@ -3,6 +3,7 @@
 //! One task owns the snapshot. Watches and calls run beside it and only send it news, so a slow
 //! call never holds up a plan.
 
+mod ahead;
 mod calls;
 mod cleanup;
 mod desk;
@@ -34,6 +35,7 @@ use tokio::{
 };
 
 use crate::{
+    forecast::Forecast,
     model::{BackendKind, BackendReport, GitHubReport, JobId, RunnerId, Usage, Wants},
     plan::{Action, Duty, Outcome, Plan, Reason, Snapshot, plan},
     report::History,
@@ -60,6 +62,7 @@ type Observer = Box<dyn Fn(&Snapshot, &Plan) + Send + Sync>;
 pub struct Daemon {
     calls: Calls,
     snapshot: Snapshot,
+    forecast: Option<Forecast>,
     journal: Journal,
     history: History,
     gauge: gauge::Gauge,
@@ -93,6 +96,7 @@ impl Daemon {
         Self {
             calls,
             snapshot: Snapshot::new(Instant::now()),
+            forecast: None,
             journal: Journal::default(),
             history: History::default(),
             gauge: Default::default(),
@@ -147,6 +151,7 @@ impl Daemon {
         let (services, news) = (self.calls.services.clone(), self.news.0.clone());
         if old.is_none_or(|old| !Arc::ptr_eq(&old.github, &services.github)) {
             self.snapshot.change_source();
+            self.forecast = None;
             let watch = watches::github(services.github.clone(), self.wants.subscribe(), news.clone());
             self.replace_watch(None, watch);
         }
@@ -187,7 +192,10 @@ impl Daemon {
             self.journal.hear(&news, &self.snapshot);
             self.remember(&news, now);
             match news {
-                News::GitHub(report) => self.snapshot.hear_github(report, now),
+                News::GitHub(report) => {
+                    self.forecast.iter_mut().for_each(|forecast| forecast.hear(&report, now));
+                    self.snapshot.hear_github(report, now);
+                }
                 News::Backend(kind, report) => self.snapshot.hear_backend(kind, report, now),
                 News::BackendAway(kind, trouble) => drop(self.snapshot.backends.insert(kind, Err(trouble))),
                 News::Outcome(runner, outcome) => self.snapshot.conclude(&runner, outcome, now),
@@ -198,6 +206,7 @@ impl Daemon {
         // Last, so that nothing from a watch that it replaces is heard after it.
         if let Some(calls) = reload {
             let old = std::mem::replace(&mut self.calls, calls);
+            self.forecast.iter_mut().for_each(Forecast::reconsider);
             self.watch(Some(&old.services));
         }
     }
@@ -205,7 +214,10 @@ impl Daemon {
     fn plan(&mut self, now: Instant) -> Plan {
         self.snapshot.allowance = self.calls.services.github.allowance();
         self.snapshot.clock = jiff::Timestamp::now();
-        plan(&self.calls.setup.config, &self.snapshot, now)
+        self.foresee(now);
+        let mut plan = plan(&self.calls.setup.config, &self.snapshot, now);
+        self.ask_for_forecast(&mut plan.wants);
+        plan
     }
 
     /// Plans, and sets the plan in motion.
@@ -222,6 +234,7 @@ impl Daemon {
             let runner = setup.config.owner.new_runner();
             tracing::info!(%runner, shape = %fit.shape.name, %cause, "launching a runner");
             self.snapshot.begin_launch(runner.clone(), &fit, now);
+            self.note_launch(&runner, cause, &fit, now);
             self.spawn(runner.clone(), self.calls.clone().launch(runner, fit));
         }
         for (runner, action) in plan.actions {

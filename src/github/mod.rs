@@ -9,6 +9,7 @@ mod lookup;
 mod pages;
 mod poll;
 mod request;
+mod research;
 mod rest;
 mod scale_set;
 mod transport;

@@ -6,7 +6,10 @@ use std::{fmt, marker::PhantomData, sync::Arc};
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, de};
 
-use crate::model::{self, JobId, JobStatus, Labels, Owner, Presence, RegistrationId, RunId};
+use crate::model::{
+    self, Conclusion, JobId, JobStatus, Labels, Origin, Owner, Presence, RegistrationId, RunId, Sighting,
+    WorkflowId,
+};
 
 /// One page of any list.
 #[derive(Deserialize)]
@@ -76,9 +79,25 @@ pub struct Run {
     pub run_attempt: Option<u32>,
     pub updated_at: Option<Timestamp>,
     pub repository: Repository,
+    pub conclusion: Option<String>,
+    pub workflow_id: Option<u64>,
+    event: Option<Arc<str>>,
+    head_branch: Option<Arc<str>>,
 }
 
 impl Run {
+    /// All that a delivery says of a job's run.
+    pub fn delivered(id: RunId, repository: Repository) -> Self {
+        let (status, run_attempt, updated_at, conclusion, workflow_id, event, head_branch) =
+            Default::default();
+        Self { id, status, run_attempt, updated_at, repository, conclusion, workflow_id, event, head_branch }
+    }
+
+    pub fn origin(&self) -> Origin {
+        let workflow = WorkflowId { repository: self.repository.full_name.clone(), id: self.workflow_id };
+        Origin { workflow, event: self.event.clone(), branch: self.head_branch.clone() }
+    }
+
     pub fn is_over(&self) -> bool {
         self.status.as_deref() == Some("completed")
     }
@@ -88,9 +107,10 @@ impl Run {
 pub struct Job {
     id: JobId,
     run_id: RunId,
-    pub run_attempt: Option<u32>,
+    run_attempt: Option<u32>,
     name: Option<Arc<str>>,
     pub status: String,
+    conclusion: Option<String>,
     labels: Option<Labels>,
     created_at: Option<Timestamp>,
     started_at: Option<Timestamp>,
@@ -99,6 +119,17 @@ pub struct Job {
 }
 
 impl Job {
+    /// `attempt` is its run's, as far as that is known.
+    pub fn into_sighting(self, repository: &Repository, attempt: Option<u32>, owner: &Owner) -> Sighting {
+        let conclusion = match self.conclusion.as_deref() {
+            None | Some("success" | "neutral") => Conclusion::Succeeded,
+            Some("skipped") => Conclusion::Skipped,
+            Some(_) => Conclusion::Failed,
+        };
+        let attempt = self.run_attempt.or(attempt).unwrap_or(1);
+        Sighting { job: self.into_model(repository, owner), attempt, conclusion }
+    }
+
     pub fn into_model(self, repository: &Repository, owner: &Owner) -> model::Job {
         let status = match self.status.as_str() {
             "queued" => JobStatus::Queued,

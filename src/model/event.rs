@@ -1,13 +1,16 @@
 //! What GitHub and the backends report. Each report states how things are, never a +1 or -1, so
 //! one that is lost or repeated does no lasting harm.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::{Job, JobId, Metadata, Registration, RunId, RunnerId};
+use super::{Job, JobId, Metadata, Origin, Registration, RunId, RunnerId, Sighting, WorkflowId};
 
 /// News from GitHub, whichever source it came by.
 #[derive(Clone, Debug)]
@@ -21,6 +24,21 @@ pub enum GitHubReport {
     JobsReadUpTo(Instant),
     /// All our registrations, from a listing that began at `begun`.
     Registrations { begun: Instant, all: Vec<Registration> },
+    /// News of a run that is under way, for the forecast.
+    Course(Course),
+    /// A workflow's recent runs, whole. `clock` is what GitHub's showed, and when.
+    Precedents { workflow: WorkflowId, runs: Vec<Course>, clock: Option<(Timestamp, Instant)> },
+}
+
+/// How a run goes, or went.
+#[derive(Clone, Debug)]
+pub struct Course {
+    pub run: RunId,
+    /// Deliveries do not tell it.
+    pub origin: Option<Origin>,
+    /// The jobs that are new or have changed, and those that GitHub no longer has.
+    pub jobs: Vec<Sighting>,
+    pub gone: Vec<JobId>,
 }
 
 /// News from a backend.
@@ -86,6 +104,18 @@ pub struct Wants {
     pub registrations: bool,
     /// Runs in which a job has just ended, and when. The next stage is likely to follow.
     pub runs: BTreeMap<RunId, Instant>,
+    /// A [`Course`] with each change in a run.
+    pub courses: bool,
+    /// Runs whose next jobs have runners waiting, and so can start at any moment.
+    pub expected: BTreeSet<RunId>,
+    pub research: Option<Research>,
+}
+
+/// What the forecast has to ask GitHub.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Research {
+    Origin { repository: Arc<str>, run: RunId },
+    Precedents(WorkflowId),
 }
 
 /// How many more runners GitHub's limits let us register right now.

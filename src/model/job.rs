@@ -65,6 +65,50 @@ pub enum JobStatus {
     Completed,
 }
 
+/// A job, as one delivery or reading has it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sighting {
+    pub job: Job,
+    /// Of its run.
+    pub attempt: u32,
+    /// It means nothing until the job is over.
+    pub conclusion: Conclusion,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Conclusion {
+    Succeeded,
+    Skipped,
+    /// Or was cancelled, or timed out.
+    Failed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct WorkflowId {
+    /// `OWNER/NAME`.
+    pub repository: Arc<str>,
+    /// A repository's runs that lack one count as one workflow.
+    pub id: Option<u64>,
+}
+
+/// What a run is a run of.
+#[derive(Clone, Debug)]
+pub struct Origin {
+    pub workflow: WorkflowId,
+    pub event: Option<Arc<str>>,
+    pub branch: Option<Arc<str>>,
+}
+
+/// Jobs that a run is likely to queue within a runner's boot.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Expected {
+    pub run: RunId,
+    pub repository: Arc<str>,
+    pub is_public: bool,
+    pub labels: Labels,
+    pub count: usize,
+}
+
 /// One of our runners, as GitHub lists it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Registration {

@@ -1,6 +1,9 @@
 //! Gives each claim a runner, a launch, or a reason for neither.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, HashSet},
+    time::Duration,
+};
 
 use tokio::time::Instant;
 
@@ -15,6 +18,9 @@ use crate::{
     config::Config,
     model::{Label, Profile, Resource, RunnerId},
 };
+
+/// How long a runner that was started ahead outlasts its forecast. A matrix's legs are delivered one by one.
+const AHEAD_GRACE: Duration = Duration::from_secs(2);
 
 /// A runner that can take a job.
 struct Candidate<'a> {
@@ -68,10 +74,25 @@ pub fn serve(config: &Config, snapshot: &Snapshot, now: Instant, plan: &mut Plan
             _ if *progress == Progress::Unconfirmed => {}
             None => plan.spare.push((*id).clone()),
             Some(Cause::Warm) => plan.standing_by.push((*id).clone()),
+            Some(Cause::Ahead(run)) => {
+                plan.standing_by.push((*id).clone());
+                plan.ahead.push(((*id).clone(), *run));
+            }
             Some(Cause::Job(_)) => {}
         }
     }
     make_room(snapshot, &room, plan);
+    call_off(snapshot, now, plan);
+}
+
+/// Retires the runners whose expected jobs will not come, without the wait of `idle_timeout`.
+fn call_off(snapshot: &Snapshot, now: Instant, plan: &mut Plan) {
+    let decided: HashSet<RunnerId> = plan.actions.iter().map(|(id, _)| id.clone()).collect();
+    for id in plan.spare.iter().filter(|id| snapshot.ahead.contains_key(id) && !decided.contains(id)) {
+        if snapshot.runners[id].spare.is_some_and(|since| now >= since + AHEAD_GRACE) {
+            plan.actions.push((id.clone(), Action::Retire(Fate::Unneeded)));
+        }
+    }
 }
 
 /// The readiest first.
@@ -141,7 +162,7 @@ fn launch_for_the_rest(
     }
     // Room only shrinks in one round, so a kind that is refused once stays refused.
     let mut fits: Vec<_> = queue.kinds.iter().map(|kind| kind.fit.as_ref().map_err(Reason::clone)).collect();
-    // The kinds of job that wait on their repository's limit, which a warm runner would let them pass.
+    // The kinds of job that wait on their repository's limit, which an idle runner would let them pass.
     let mut capped: BTreeMap<usize, Reason> = BTreeMap::new();
     let mut launch = |Claim { cause, kind, share }: Claim| {
         let fit = fits[kind].clone()?;
@@ -153,10 +174,13 @@ fn launch_for_the_rest(
             return Err(reason);
         }
         let could_take = |other: usize| queue.kinds[other].asks.is_some_and(|asks| fit.labels.serve(asks));
-        if cause == Cause::Warm
+        if !matches!(cause, Cause::Job(_))
             && let Some((_, reason)) = capped.iter().find(|(other, _)| could_take(**other))
         {
             return Err(reason.clone());
+        }
+        if let Cause::Ahead(_) = cause {
+            room.check_slack(&fit.shape)?;
         }
         let admitted = router.admit(fit, &queue.kinds[kind], room).inspect_err(|reason| {
             if reason.limit().is_some() {

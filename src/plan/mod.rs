@@ -23,7 +23,7 @@ use tokio::time::Instant;
 
 use crate::{
     config::Config,
-    model::{BackendKind, Fit, JobId, RegistrationId, RunnerId, Wants},
+    model::{BackendKind, Fit, JobId, RegistrationId, RunId, RunnerId, Wants},
 };
 
 #[derive(Debug, Default)]
@@ -36,6 +36,8 @@ pub struct Plan {
     pub spare: Vec<RunnerId>,
     /// Those that no job needs yet, and that are kept for one to come.
     pub standing_by: Vec<RunnerId>,
+    /// Those of them that are kept for a run's expected jobs.
+    pub ahead: Vec<(RunnerId, RunId)>,
     pub wants: Wants,
 }
 

@@ -5,13 +5,15 @@ use std::{cmp::Reverse, collections::HashMap, fmt, sync::Arc};
 use super::{Reason, Snapshot, fallback, matching::Demand};
 use crate::{
     config::Config,
-    model::{Fit, Job, JobId, JobStatus, Labels, Pool, ShapeName},
+    model::{Expected, Fit, Job, JobId, JobStatus, Labels, Pool, RunId, ShapeName},
 };
 
 /// What a runner is wanted for. It may well take another job.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cause {
     Job(JobId),
+    /// A job that this run is expected to queue.
+    Ahead(RunId),
     Warm,
 }
 
@@ -54,6 +56,7 @@ impl<'a> Queue<'a> {
     pub fn new(config: &Config, snapshot: &'a Snapshot) -> Self {
         let mut queue = Self::default();
         queue.add_jobs(config, snapshot);
+        queue.add_expected(config, snapshot);
         queue.add_warm(config, snapshot);
         queue
     }
@@ -120,6 +123,42 @@ impl<'a> Queue<'a> {
         (self.kinds.len() - 1, priority)
     }
 
+    /// Only within what a repository's limit leaves after its real jobs, as an idle runner would let those pass it.
+    fn add_expected(&mut self, config: &Config, snapshot: &Snapshot) {
+        if snapshot.expected.is_empty() {
+            return;
+        }
+        let mut left: Vec<usize> = self.shares.iter().map(|it| it.max.saturating_sub(it.running)).collect();
+        for share in
+            self.claims.iter().filter(|claim| self.kinds[claim.kind].fit.is_ok()).flat_map(|it| it.share)
+        {
+            left[share] = left[share].saturating_sub(1);
+        }
+        let mut left: HashMap<_, _> = self.shares.iter().map(|it| it.repository.clone()).zip(left).collect();
+        let (crowded, mut kinds, mut line) = (snapshot.crowded_backends(), HashMap::new(), Vec::new());
+        for Expected { run, repository, is_public, labels, count } in &snapshot.expected {
+            let kind = *kinds.entry((labels, is_public)).or_insert_with(|| {
+                let fit = guard(config, config.pools.fit(labels).ok()?, *is_public).ok()?;
+                let pool = pool_of(config, &fit);
+                (pool.ahead && !crowded.contains(&fit.shape.backend)).then(|| (self.add_standby(fit), pool))
+            });
+            let Some((kind, pool)) = kind else { continue };
+            let left =
+                left.entry(repository.clone()).or_insert_with(|| config.limits.for_repository(repository));
+            let count = (*count).min(pool.max).min(*left);
+            *left -= count;
+            line.push((pool.priority, Claim { cause: Cause::Ahead(*run), kind, share: None }, count));
+        }
+        line.sort_by_key(|(priority, ..)| Reverse(*priority));
+        self.claims.extend(line.into_iter().flat_map(|(_, claim, count)| std::iter::repeat_n(claim, count)));
+    }
+
+    /// Returns the index of a new kind that is only for the very runner of `fit`.
+    fn add_standby(&mut self, fit: Fit) -> usize {
+        self.kinds.push(Kind { asks: None, is_public: false, fit: Ok(fit), fallbacks: Vec::new() });
+        self.kinds.len() - 1
+    }
+
     fn add_warm(&mut self, config: &Config, snapshot: &Snapshot) {
         let mut pools: Vec<&Pool> = config.pools.iter().filter(|pool| !pool.warm.is_off()).collect();
         pools.sort_by_key(|pool| Reverse(pool.priority));
@@ -130,11 +169,8 @@ impl<'a> Queue<'a> {
                     && runner.takes_room()
             });
             let wanted = pool.warm.wanted(busy.count(), snapshot.clock).min(pool.max);
-            self.claims.extend(std::iter::repeat_n(
-                Claim { cause: Cause::Warm, kind: self.kinds.len(), share: None },
-                wanted,
-            ));
-            self.kinds.push(Kind { asks: None, is_public: false, fit: Ok(fit), fallbacks: Vec::new() });
+            let kind = self.add_standby(fit);
+            self.claims.extend(std::iter::repeat_n(Claim { cause: Cause::Warm, kind, share: None }, wanted));
         }
     }
 }
@@ -160,6 +196,7 @@ impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Job(job) => write!(f, "job {job}"),
+            Self::Ahead(run) => write!(f, "ahead of run {run}"),
             Self::Warm => f.write_str("warm"),
         }
     }

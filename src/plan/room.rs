@@ -20,6 +20,8 @@ use crate::{
 
 /// How long launches wait for GitHub's first sweep, which shows what earlier runners are doing.
 const FIRST_SWEEP_PATIENCE: Duration = Duration::from_secs(5);
+/// The registrations that launches ahead leave for jobs that may be queued within the minute.
+const REGISTRATIONS_KEPT: usize = 50;
 
 pub struct Room<'a> {
     config: &'a Config,
@@ -86,6 +88,20 @@ impl<'a> Room<'a> {
         self.take(&shape.name, shape.size);
         self.probing.insert(shape.name.clone());
         Ok(())
+    }
+
+    /// Keeps what is scarce from a runner that no job may come for: registrations, and a failing shape's one probe.
+    pub fn check_slack(&self, shape: &Shape) -> Result<(), Reason> {
+        let streak = self.snapshot.streaks.get(&shape.name);
+        if let Some((streak, backoff)) = streak.and_then(|streak| Some((streak, streak.backoff?))) {
+            let failure = streak.last_cause.clone();
+            return Err(Reason::BackOff { shape: shape.name.clone(), delay: backoff.delay, failure });
+        }
+        if self.registrations > REGISTRATIONS_KEPT {
+            Ok(())
+        } else {
+            Err(Reason::RateLimit { refused_until: None })
+        }
     }
 
     /// Keeps later claims from whatever a runner of `fit` lacks.

@@ -15,8 +15,8 @@ use super::{
     runner::{Call, Registration, Runner, Since, Work, Workload},
 };
 use crate::model::{
-    self, Allowance, BackendKind, BackendReport, Fit, GitHubReport, Job, JobId, JobStatus, Observed, Phase,
-    Presence, RegistrationId, Removal, RunnerId, ShapeName,
+    self, Allowance, BackendKind, BackendReport, Expected, Fit, GitHubReport, Job, JobId, JobStatus,
+    Observed, Phase, Presence, RegistrationId, Removal, RunId, RunnerId, ShapeName,
 };
 
 const RETRY_AFTER: Duration = Duration::from_secs(2);
@@ -46,6 +46,10 @@ pub struct Snapshot {
     pub duty: Duty,
     /// The jobs that only an earlier source has reported.
     pub inherited: BTreeSet<JobId>,
+    /// From the forecast, the soonest first.
+    pub expected: Vec<Expected>,
+    /// The runners that are kept for a run's expected jobs, or were and have had no use since.
+    pub ahead: BTreeMap<RunnerId, RunId>,
 }
 
 /// What the operator wants of the dispatcher.
@@ -98,6 +102,8 @@ impl Snapshot {
             allowance: Allowance { registrations: 0, refused_until: None },
             duty: Duty::Serve,
             inherited: BTreeSet::new(),
+            expected: Vec::new(),
+            ahead: BTreeMap::new(),
         }
     }
 
@@ -111,6 +117,17 @@ impl Snapshot {
 
     pub fn is_draining(&self) -> bool {
         self.duty != Duty::Serve
+    }
+
+    /// The backends that have no place for a runner which is more than a forecast's.
+    pub fn crowded_backends(&self) -> BTreeSet<BackendKind> {
+        let needed = self.runners.iter().filter(|(id, runner)| {
+            matches!(runner.phase(), Some(Phase::Pending { reason: Some(_) }))
+                && runner.fate.is_none()
+                && runner.spare.is_none()
+                && !self.ahead.contains_key(*id)
+        });
+        needed.filter_map(|(_, runner)| runner.backend).collect()
     }
 
     /// Whether anything is left of `runner` that is to go, now or after its job.
@@ -151,6 +168,7 @@ impl Snapshot {
                 self.hear_github(GitHubReport::JobsGone(over.into_iter().collect()), now);
             }
             GitHubReport::Registrations { begun, all } => self.note_registrations(begun, all, now),
+            GitHubReport::Course(_) | GitHubReport::Precedents { .. } => {}
         }
     }
 
@@ -197,6 +215,8 @@ impl Snapshot {
     /// Records that the plan's actions are under way. Its launches need [`begin_launch`](Self::begin_launch).
     pub fn commit(&mut self, plan: &Plan, now: Instant) {
         let spare: HashSet<&RunnerId> = plan.spare.iter().collect();
+        self.ahead.retain(|id, _| spare.contains(id));
+        self.ahead.extend(plan.ahead.iter().cloned());
         for (id, runner) in &mut self.runners {
             runner.spare = spare.contains(id).then(|| runner.spare.unwrap_or(now));
             if let (Some(profile), Some(online)) = (&runner.profile, runner.idle_since())

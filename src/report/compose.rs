@@ -6,7 +6,8 @@ use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 use jiff::Timestamp;
 
 use super::{
-    Counts, Explanation, Failure, GitHub, Job, Outlook, Pool, Report, Rows, Runner, Stint, View, Waiting,
+    Ahead, Counts, Explanation, Failure, GitHub, Job, Outlook, Pool, Report, Rows, Runner, Stint, View,
+    Waiting,
     advice::explain,
     census::{Census, NO_POOL, Wait, pool_of, state_of},
     history::Record,
@@ -131,9 +132,14 @@ impl View<'_> {
                 max: pool.map_or(0, |pool| pool.max),
                 counts: *counts,
                 usage: self.history.usage.get(name).into_iter().flatten().rev().copied().collect(),
+                ahead: pool.and_then(|pool| self.ahead(pool)),
             }
         });
         pools.collect()
+    }
+
+    pub(super) fn ahead(&self, pool: &model::Pool) -> Option<Ahead> {
+        pool.ahead.then(|| self.history.bets.tallies.get(&pool.name).copied().unwrap_or_default())
     }
 
     fn runners(&self, limit: usize) -> Rows<Runner> {
@@ -151,7 +157,7 @@ impl View<'_> {
                     words.clone()
                 }
                 (_, Some(Phase::Unreachable)) => Some("the backend has lost touch with its node".into()),
-                _ => None,
+                _ => self.snapshot.ahead.get(id).map(|run| format!("started ahead for run {run}")),
             };
             Runner {
                 name: id.to_string(),

@@ -12,6 +12,7 @@ use tokio::time::Instant;
 
 use super::{
     Counts, Sample, View,
+    bets::Bets,
     census::{Census, pool_of},
     meters::{Cause, Meters, Step},
     seconds_between,
@@ -34,6 +35,7 @@ const SAMPLES_KEPT: usize = 720;
 #[derive(Default)]
 pub struct History {
     pub sizing: Sizing,
+    pub bets: Bets,
     pub(super) meters: Meters,
     /// Of the runners in the snapshot.
     pub(super) traces: HashMap<RunnerId, Trace>,
@@ -138,6 +140,7 @@ impl History {
 
     /// `snapshot` is what the plan was made from.
     pub fn hear_plan(&mut self, plan: &Plan, snapshot: &Snapshot, now: Instant) {
+        self.bets.review(snapshot, now);
         for (id, action) in &plan.actions {
             let Some(runner) = snapshot.runners.get(id) else { continue };
             let (cause, text) = match action {
@@ -227,6 +230,7 @@ impl History {
         if let Some(started) = started.filter(|_| is_witnessed) {
             let pool = snapshot.runners.get(id).and_then(pool_of);
             self.meters.job_started(&pool, seconds_between(queued, started));
+            self.bets.note_start(id, seconds_between(queued, started), now);
         }
         self.traces.entry(id.clone()).or_default().work =
             Some(Work { job: job.id, queued, started, ended: None });

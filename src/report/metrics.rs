@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::atomic::AtomicU64};
 use prometheus_client::{
     encoding::text,
     metrics::{
+        counter::Counter,
         family::Family,
         gauge::{ConstGauge, Gauge},
     },
@@ -12,7 +13,7 @@ use prometheus_client::{
 };
 
 use super::{
-    Counts, Outlook, View,
+    Ahead, Counts, Outlook, View,
     census::{Census, NO_POOL},
     meters::key,
     seconds_between,
@@ -31,6 +32,7 @@ pub fn render(view: Option<&View>) -> String {
         let census = Census::take(view);
         page.pools(view, &census);
         page.queue(view, &census);
+        page.ahead(view);
         page.services(view);
         view.history.meters.register(view.config.pools.iter().map(|pool| &*pool.name), &mut page.0);
     }
@@ -86,6 +88,21 @@ impl Page {
         self.family("oldest_queued_job_age_seconds", "How long the oldest job has waited for us", oldest);
         let stuck = census.waits.iter().filter(|wait| wait.outlook == Outlook::Stuck).count();
         self.gauge("stuck_jobs", "Jobs that wait until someone mends something", stuck as f64);
+    }
+
+    fn ahead(&mut self, view: &View) {
+        let mut each = |name: &str, help: &str, figure: fn(Ahead) -> f64| {
+            let family = Family::<_, Counter<f64, AtomicU64>>::default();
+            for pool in view.config.pools.iter() {
+                let total = view.ahead(pool).map_or(0.0, figure);
+                family.get_or_create(&key([("pool", &pool.name)])).inc_by(total);
+            }
+            self.0.register(name, help, family);
+        };
+        each("ahead_hits", "Runners started ahead that took a job", |ahead| ahead.hits as f64);
+        each("ahead_misses", "Runners started ahead that went without a job", |ahead| ahead.misses as f64);
+        each("ahead_saved_seconds", "Waiting that they spared jobs", |ahead| ahead.saved_seconds);
+        each("ahead_idle_seconds", "Time that they were online without a job", |ahead| ahead.idle_seconds);
     }
 
     fn services(&mut self, view: &View) {

@@ -3,6 +3,7 @@
 //! The loop only keeps a [`History`]. All else is worked out from a [`View`], when someone asks.
 
 mod advice;
+mod bets;
 mod census;
 mod compose;
 mod history;
@@ -55,7 +56,12 @@ pub fn seconds_between(from: Timestamp, to: Timestamp) -> f64 {
 
 /// A span of time in its two largest units, such as `3m 20s`.
 pub fn span(from: Timestamp, to: Timestamp) -> String {
-    match seconds_between(from, to) as u64 {
+    length(seconds_between(from, to))
+}
+
+/// As [`span`], of so many seconds.
+pub fn length(seconds: f64) -> String {
+    match seconds as u64 {
         s @ ..60 => format!("{s}s"),
         s @ ..3600 => format!("{}m {}s", s / 60, s % 60),
         s @ ..86400 => format!("{}h {}m", s / 3600, s % 3600 / 60),

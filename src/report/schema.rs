@@ -86,6 +86,20 @@ pub struct Pool {
     pub counts: Counts,
     /// The last hour, oldest first.
     pub usage: Vec<Sample>,
+    /// Absent for a pool without `ahead`.
+    pub ahead: Option<Ahead>,
+}
+
+/// What has come of the runners that this copy started before their jobs were queued.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ahead {
+    /// Those that took a job, and those that went without one.
+    pub hits: u64,
+    pub misses: u64,
+    /// Over all hits: the runner's boot, less its job's wait.
+    pub saved_seconds: f64,
+    /// How long they all were online without a job.
+    pub idle_seconds: f64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -141,6 +141,41 @@ fn each_stage_of_an_ordinary_start_has_its_reason_and_its_time() {
 }
 
 #[test]
+fn runners_started_ahead_count_as_hits_or_misses_with_their_times() {
+    let mut world = World::new();
+    world.config =
+        Config::parse(&format!("{CONFIG}\npools.ci.ahead = true"), Path::new("ci.toml"), Default::default())
+            .unwrap();
+    let fit = world.config.pools.fit(&["ci"].into_iter().collect()).unwrap();
+    let [hit, miss] = [(); 2].map(|()| world.launch(None));
+    let pass = |world: &mut World, seconds| {
+        world.now += Duration::from_secs(seconds);
+        world.history.hear_plan(&Default::default(), &world.snapshot, world.now);
+    };
+    for runner in [&hit, &miss] {
+        world.history.bets.place(runner.clone(), &fit, world.now);
+    }
+    pass(&mut world, 25);
+    let idle = |runner: &RunnerId| Registration {
+        runner: runner.clone(),
+        id: RegistrationId(1),
+        presence: Presence::Idle,
+    };
+    world.github(GitHubReport::Registrations { begun: world.now, all: vec![idle(&hit), idle(&miss)] });
+    pass(&mut world, 0);
+    pass(&mut world, 4);
+    world.job(1, JobStatus::Running, Some(&hit));
+    pass(&mut world, 3);
+    world.snapshot.runners.remove(&miss);
+    pass(&mut world, 100);
+    // The job waited 10 s of a boot of 25.
+    let tally = Ahead { hits: 1, misses: 1, saved_seconds: 15.0, idle_seconds: 4.0 + 7.0 };
+    assert_eq!(world.ask(|view| view.report(0)).pools[0].ahead, Some(tally));
+    world.has_metric("gha_ahead_saved_seconds_total{pool=\"ci\"} 15.0");
+    world.has_metric("gha_ahead_idle_seconds_total{pool=\"ci\"} 11.0");
+}
+
+#[test]
 fn a_job_counts_once_however_it_is_reported() {
     use JobStatus::{Completed, Queued, Running};
     for reports in [&[Queued, Running, Running, Completed, Completed][..], &[Queued, Completed], &[Completed]]

@@ -27,7 +27,7 @@ use tokio::{
 };
 use topic::{Choice, HURRIED, Lane, Priority, Topic};
 
-use super::{Error, Reporter, pages::Pages, webhook::Inbox, wire};
+use super::{Error, Reporter, pages::Pages, research::Researcher, webhook::Inbox, wire};
 use crate::model::Wants;
 
 const CONCURRENT_READINGS: usize = 16;
@@ -52,7 +52,17 @@ impl<'a> Poller<'a> {
         Self { reader, picture, started: Instant::now(), lanes }
     }
 
-    pub async fn run(mut self, mut wants: watch::Receiver<Wants>, mut inbox: Option<Inbox>) -> Infallible {
+    pub async fn run(self, wants: watch::Receiver<Wants>, inbox: Option<Inbox>) -> Infallible {
+        let researcher = Researcher { client: self.reader.client, owner: self.reader.owner };
+        let research = researcher.run(self.picture.report, wants.clone());
+        tokio::select! {
+            biased;
+            never = self.poll(wants, inbox) => never,
+            never = research => never,
+        }
+    }
+
+    async fn poll(mut self, mut wants: watch::Receiver<Wants>, mut inbox: Option<Inbox>) -> Infallible {
         let (mut in_flight, mut deliveries) = (FuturesUnordered::new(), Vec::new());
         loop {
             let now = Instant::now();
@@ -69,12 +79,17 @@ impl<'a> Poller<'a> {
             };
             let delivered =
                 OptionFuture::from(inbox.as_mut().map(|inbox| inbox.recv_many(&mut deliveries, usize::MAX)));
-            tokio::select! {
+            let ended = tokio::select! {
                 biased;
-                Some((topic, begun, outcome)) = in_flight.next() => self.end(&topic, begun, outcome),
-                Some(1..) = delivered => {}
-                Ok(()) = wants.changed() => {}
-                () = sleep_until(wake) => {}
+                Some(ended) = in_flight.next() => Some(ended),
+                Some(1..) = delivered => None,
+                Ok(()) = wants.changed() => None,
+                () = sleep_until(wake) => None,
+            };
+            self.picture.tells_courses = wants.borrow().courses;
+            if let Some((topic, begun, outcome)) = ended {
+                self.end(&topic, begun, outcome);
+                self.picture.publish_freshness(&wants.borrow(), Instant::now());
             }
             deliveries.drain(..).for_each(|delivery| self.picture.hear(delivery, Instant::now()));
         }
@@ -152,6 +167,5 @@ impl<'a> Poller<'a> {
             }
             (Err(_), _) => {}
         }
-        picture.publish_freshness(now);
     }
 }

@@ -9,7 +9,7 @@ use std::{
 use tokio::time::Instant;
 
 use super::{
-    ledger::{Changes, Finished, Sighting, Word},
+    ledger::{Changes, Finished, Word},
     reader::{Reader, Reading},
     recent::Recent,
     repository::Repository,
@@ -19,7 +19,7 @@ use super::{
 use crate::{
     config::Scope,
     github::{Reporter, pages::Pages, webhook::Delivery, wire},
-    model::{GitHubReport, JobStatus, Registration, RunId},
+    model::{Course, GitHubReport, JobStatus, Registration, RunId, Sighting, Wants},
 };
 
 /// Past this, deliveries add no run, and leave it to the sweep.
@@ -27,7 +27,7 @@ const MAX_RUNS: usize = 20_000;
 
 pub struct Picture<'a> {
     reader: Reader<'a>,
-    report: Reporter<'a>,
+    pub report: Reporter<'a>,
     pub registrations: List<Registration>,
     /// Each organization's repositories. None, if we serve one repository.
     pub directories: BTreeMap<Name, List<wire::Entry>>,
@@ -38,6 +38,8 @@ pub struct Picture<'a> {
     finished: Finished,
     deliveries: Recent<u64, ()>,
     read_up_to: Option<Instant>,
+    /// Whether each run's [`Course`] is wanted.
+    pub tells_courses: bool,
 }
 
 impl<'a> Picture<'a> {
@@ -61,6 +63,7 @@ impl<'a> Picture<'a> {
             finished,
             deliveries,
             read_up_to: None,
+            tells_courses: false,
         }
     }
 
@@ -88,10 +91,7 @@ impl<'a> Picture<'a> {
         let mut run = match self.runs.remove(&id) {
             Some(run) => run,
             None if self.runs.len() >= MAX_RUNS => return,
-            None => {
-                let summary = wire::Run { id, status: None, run_attempt: None, updated_at: None, repository };
-                Run::delivered(name, summary, now)
-            }
+            None => Run::delivered(name, wire::Run::delivered(id, repository), now),
         };
         let changes = run.ledger.hear(word, &mut self.finished, now);
         self.publish(&mut run, changes, now);
@@ -196,21 +196,29 @@ impl<'a> Picture<'a> {
         {
             repository.stir(now);
         }
-        if !changes.jobs.is_empty() {
-            (self.report)(GitHubReport::Jobs(changes.jobs));
+        let Changes { jobs, gone } = changes;
+        // First, so that no plan has a job both as queued and as expected.
+        if self.tells_courses && !(jobs.is_empty() && gone.is_empty()) {
+            let origin = run.summary.status.is_some().then(|| run.summary.origin());
+            let course = Course { run: run.summary.id, origin, jobs: jobs.clone(), gone: gone.clone() };
+            (self.report)(GitHubReport::Course(course));
         }
-        if !changes.gone.is_empty() {
-            (self.report)(GitHubReport::JobsGone(changes.gone));
+        if !jobs.is_empty() {
+            (self.report)(GitHubReport::Jobs(jobs.into_iter().map(|sighting| sighting.job).collect()));
+        }
+        if !gone.is_empty() {
+            (self.report)(GitHubReport::JobsGone(gone));
         }
     }
 
     /// Tells the planner when the stalest reading began that the picture of the queue rests on.
-    pub fn publish_freshness(&mut self, now: Instant) {
+    pub fn publish_freshness(&mut self, wants: &Wants, now: Instant) {
         if self.directories.values().any(|directory| directory.readings.is_untried()) {
             return;
         }
         let lists = self.repositories.values().flat_map(|repository| repository.knowledge(now)).min();
-        let runs = self.runs.values().filter(|run| run.bears_on_queue(now)).map(|run| run.jobs.readings.read);
+        let runs =
+            self.runs.values().filter(|run| run.bears_on_queue(wants, now)).map(|run| run.jobs.readings.read);
         // With no repository active, only the registrations show that GitHub answers at all.
         let oldest = runs.fold(lists.unwrap_or(self.registrations.readings.read), Option::min);
         if let Some(instant) = oldest.filter(|_| self.read_up_to < oldest) {

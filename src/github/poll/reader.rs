@@ -6,7 +6,6 @@ use futures::{FutureExt, future::BoxFuture};
 use http::StatusCode;
 
 use super::{
-    ledger::Sighting,
     repository::{Glance, Repository, STATUSES},
     run::Run,
     topic::Name,
@@ -18,7 +17,7 @@ use crate::{
         pages::Pages,
         wire,
     },
-    model::{Owner, Registration, RunId},
+    model::{Owner, Registration, RunId, Sighting},
 };
 
 /// A run is some 15 kB.
@@ -111,7 +110,9 @@ impl<'a> Reader<'a> {
         let (is_listed, may_be_over) = (run.is_listed, run.is_read_since_unlisted());
         let reading = async move {
             let reading = async {
-                let convert = |job| Some(Sighting::read(job, &summary, self.owner));
+                let convert = |job: wire::Job| {
+                    Some(job.into_sighting(&summary.repository, summary.run_attempt, self.owner))
+                };
                 let pages = known.reread(client, turn, &format!("{path}/jobs?"), convert).await?;
                 let is_over = may_be_over
                     && client.read(client.book_read(), &path, None).await?.json::<wire::Run>()?.is_over();

@@ -5,13 +5,13 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{
-    ledger::{Changes, Ledger, Sighting},
+    ledger::{Changes, Ledger},
     pace::Pace,
     topic::{HURRIED, List, NEGLECT, Name, Priority, Readings, Schedule},
 };
 use crate::{
     github::wire,
-    model::{JobStatus, Wants},
+    model::{JobStatus, Sighting, Wants},
 };
 
 /// How long after a job has come or gone another is likely to.
@@ -77,9 +77,13 @@ impl Run {
 
     /// Whether the picture of the queue is only as fresh as the last reading of this run. One that
     /// keeps failing, or is in a backlog, is passed over, or it would hold up every other.
-    pub fn bears_on_queue(&self, now: Instant) -> bool {
+    pub fn bears_on_queue(&self, wants: &Wants, now: Instant) -> bool {
         let is_new = self.jobs.readings.read.is_none() && !self.is_in_backlog(now);
-        (self.has_queued || is_new) && self.jobs.readings.failures < 3
+        (self.can_take_runners(wants) || is_new) && self.jobs.readings.failures < 3
+    }
+
+    fn can_take_runners(&self, wants: &Wants) -> bool {
+        self.has_queued || wants.expected.contains(&self.summary.id)
     }
 
     fn is_in_backlog(&self, now: Instant) -> bool {
@@ -90,13 +94,14 @@ impl Run {
     pub fn schedule(&self, pace: &Pace, rest: Duration, wants: &Wants, now: Instant) -> Schedule {
         let (readings, interval) = (&self.jobs.readings, pace.interval);
         let job_ended = wants.runs.get(&self.summary.id).copied();
-        let is_lively = now < self.stirred.max(job_ended.unwrap_or(self.stirred)) + LIVELY_FOR;
+        let is_lively = now < self.stirred.max(job_ended.unwrap_or(self.stirred)) + LIVELY_FOR
+            || wants.expected.contains(&self.summary.id);
         let hurried = HURRIED.min(interval);
         let (period, priority) = match readings.read {
             None if self.is_in_backlog(now) => (hurried, Priority::Backlog),
             None => (hurried / 4, Priority::First),
             Some(_) if readings.is_older_than(job_ended) => (hurried / 4, Priority::First),
-            Some(_) if self.has_queued && readings.is_older_than(wants.jobs_after) => {
+            Some(_) if self.can_take_runners(wants) && readings.is_older_than(wants.jobs_after) => {
                 (hurried, Priority::Soon)
             }
             Some(read) if read < self.touched => (hurried, pace.promising(read, now)),

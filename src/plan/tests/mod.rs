@@ -1,5 +1,6 @@
 //! Properties of any plan, over snapshots that reports could have built.
 
+mod ahead;
 mod sharing;
 
 use std::{collections::BTreeSet, path::Path, time::Duration};

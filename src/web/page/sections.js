@@ -8,7 +8,8 @@ import { element, link, tag } from "./dom.js";
 /** @typedef {string | null} Optional */
 /** @typedef {{code: string, outlook: string, text: string, advice: string}} Explanation */
 /** @typedef {{queued: number, oldest: Optional, starting: number, idle: number, busy: number, leaving: number}} Counts */
-/** @typedef {Counts & {name: string, labels: string[], max: number, usage: number[][]}} Pool */
+/** @typedef {{hits: number, misses: number, saved_seconds: number, idle_seconds: number}} Ahead */
+/** @typedef {Counts & {name: string, labels: string[], max: number, usage: number[][], ahead: Ahead | null}} Pool */
 /** @typedef {{id: number, name: string, repository: string, labels: string[], url: Optional, queued: string}} Job */
 /** @typedef {{job: Job, pool: Optional, reason: Explanation}} Waiting */
 /** @typedef {{pool: Optional, node: Optional}} Place */
@@ -152,6 +153,10 @@ function queueGroup(report, key, group) {
   );
 }
 
+/** @type {(tally: Ahead) => string} */
+const ahead = ({ hits, misses, saved_seconds: saved, idle_seconds: idle }) =>
+  joined(`Ahead: ${hits} hit`, `${misses} missed`, `${span(saved)} saved`, `${span(idle)} idle`);
+
 /** @type {Section} */
 function pools(report) {
   const cards = report.pools.map((pool) =>
@@ -160,6 +165,7 @@ function pools(report) {
       { "data-key": pool.name },
       tag("h3", pool.name, tag("span.quiet", tag("b", pool.busy + pool.idle + pool.starting + pool.leaving), ` of ${pool.max}`)),
       tag("p.quiet", joined(`${pool.busy} busy`, `${pool.starting} starting`, `${pool.idle} idle`, `${pool.queued} queued`)),
+      pool.ahead && tag("p.quiet", ahead(pool.ahead)),
       usageChart(pool, seconds(report.now)),
       tag("p.labels", pool.labels.map((label) => tag("code", label))),
     ),

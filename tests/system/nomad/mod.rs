@@ -1,6 +1,7 @@
 //! The daemon from end to end, on a real Nomad.
 
 mod access;
+mod ahead;
 mod discovery;
 mod failures;
 mod fdio;

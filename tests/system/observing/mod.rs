@@ -1,5 +1,6 @@
 //! `why`, `status`, the page and the metrics, from the real binary.
 
+mod ahead;
 mod browser;
 mod commands;
 mod listeners;

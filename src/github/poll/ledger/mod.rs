@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::{recent::Recent, topic::HURRIED};
 use crate::{
     github::wire,
-    model::{Job, JobId, JobStatus, Owner},
+    model::{JobId, JobStatus, Owner, Sighting},
 };
 
 /// How far the REST API is taken to lag behind a delivery at most.
@@ -25,19 +25,7 @@ const VERIFY_AFTER: Duration = Duration::from_secs(3);
 /// The jobs that are over, each with its attempt: a re-run may keep a job's id.
 pub type Finished = Recent<JobId, u32>;
 
-/// A job, as one delivery or reading has it.
-#[derive(Clone, PartialEq)]
-pub struct Sighting {
-    pub job: Job,
-    attempt: u32,
-}
-
 impl Sighting {
-    pub fn read(job: wire::Job, run: &wire::Run, owner: &Owner) -> Self {
-        let attempt = job.run_attempt.or(run.run_attempt).unwrap_or(1);
-        Self { job: job.into_model(&run.repository, owner), attempt }
-    }
-
     fn progress(&self) -> (u32, JobStatus) {
         (self.attempt, self.job.status)
     }
@@ -61,8 +49,7 @@ impl Word {
             (_, "queued") if deployment.is_some() => job.status = "waiting".into(),
             _ => {}
         }
-        let sighting =
-            Sighting { attempt: job.run_attempt.unwrap_or(1), job: job.into_model(&repository, owner) };
+        let sighting = job.into_sighting(&repository, None, owner);
         let least = if is_announced { JobStatus::Queued } else { JobStatus::Held };
         Self { hope: sighting.job.status.max(least), sighting }
     }
@@ -92,7 +79,7 @@ struct Told {
 /// What the planner has to be told.
 #[derive(Default)]
 pub struct Changes {
-    pub jobs: Vec<Job>,
+    pub jobs: Vec<Sighting>,
     pub gone: Vec<JobId>,
 }
 
@@ -165,12 +152,12 @@ impl Ledger {
     }
 
     fn enter(&mut self, entry: Entry, finished: &mut Finished, changes: &mut Changes) {
-        let Sighting { job, attempt } = &entry.sighting;
+        let Sighting { job, attempt, .. } = &entry.sighting;
         if finished.get(&job.id) >= Some(*attempt) {
             return;
         }
         if self.0.remove(&job.id).is_none_or(|known| known.sighting.job != *job) {
-            changes.jobs.push(job.clone());
+            changes.jobs.push(entry.sighting.clone());
         }
         if job.status == JobStatus::Completed {
             finished.insert(job.id, *attempt);

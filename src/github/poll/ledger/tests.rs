@@ -50,8 +50,12 @@ impl Desk {
     }
 
     fn show(&mut self, changes: Changes) -> Option<JobStatus> {
-        self.shown =
-            changes.jobs.last().map(|job| job.status).or(self.shown).filter(|_| changes.gone.is_empty());
+        self.shown = changes
+            .jobs
+            .last()
+            .map(|seen| seen.job.status)
+            .or(self.shown)
+            .filter(|_| changes.gone.is_empty());
         self.shown
     }
 }

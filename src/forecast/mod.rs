@@ -1,0 +1,121 @@
+//! Expects a run's next jobs from the way its workflow's recent runs went. Nothing here does I/O or
+//! reads a clock, and all that comes of it is [`Expected`] demand for the planner.
+//!
+//! GitHub does not say what a job `needs`, and lists it only once it is queued. So each earlier run is
+//! replayed from where this one stands, and the replays vote on what comes next, and when.
+
+mod boots;
+mod clock;
+mod library;
+mod precedent;
+mod prospect;
+mod replay;
+mod run;
+
+use std::collections::BTreeMap;
+
+use boots::Boots;
+use clock::{Clock, Seconds};
+use library::Library;
+use prospect::Prospect;
+use run::Run;
+use tokio::time::Instant;
+
+use crate::model::{Course, Expected, Fit, GitHubReport, Pools, Research, RunId, RunnerId};
+
+/// How many runs are followed at once. Those beyond are not.
+const MAX_RUNS: usize = 2000;
+/// How long a run whose jobs have all ended is followed, in case more come.
+const LINGER: Seconds = 60;
+/// For a run whose end we never hear of. No job outlasts this without a change.
+const SILENCE: Seconds = 6 * 24 * 3600;
+
+#[derive(Default)]
+pub struct Forecast {
+    runs: BTreeMap<RunId, Followed>,
+    library: Library,
+    boots: Boots,
+    clock: Clock,
+}
+
+struct Followed {
+    run: Run,
+    heard: Seconds,
+    /// What is to come, and the edition of the library that this rests on. Absent after news.
+    prospects: Option<(u64, Vec<Prospect>)>,
+}
+
+impl Forecast {
+    pub fn hear(&mut self, report: &GitHubReport, now: Instant) {
+        self.boots.hear(report, now);
+        match report {
+            GitHubReport::Course(course) => self.follow(course, now),
+            GitHubReport::Precedents { workflow, runs, clock } => {
+                clock.inspect(|(time, at)| self.clock.note(*time, *at));
+                let time = self.clock.at(now);
+                self.library.note_studied(workflow, time);
+                for course in runs {
+                    let mut run = Run::new(course.run);
+                    run.hear(course, time);
+                    self.library.file(&run, time);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Times the runner's boot.
+    pub fn hear_launch(&mut self, runner: RunnerId, fit: &Fit, now: Instant) {
+        self.boots.begin(runner, fit.shape.name.clone(), now);
+    }
+
+    /// The pools have changed.
+    pub fn reconsider(&mut self) {
+        self.runs.values_mut().for_each(|followed| followed.prospects = None);
+    }
+
+    /// The jobs whose runners should be on their way by now, the soonest first.
+    pub fn expect(&mut self, pools: &Pools, now: Instant) -> Vec<Expected> {
+        let (time, mut expected) = (self.clock.at(now), Vec::new());
+        self.runs.retain(|_, it| time < it.heard + if it.run.is_at_rest() { LINGER } else { SILENCE });
+        for Followed { run, prospects, .. } in self.runs.values_mut() {
+            let Some((edition, precedents)) = self.library.precedents(run) else { continue };
+            prospects.take_if(|(made_from, _)| *made_from != edition);
+            let (_, prospects) = prospects
+                .get_or_insert_with(|| (edition, prospect::foresee(run, precedents, pools, &self.boots)));
+            for prospect in prospects {
+                let Some(due) = prospect.due_by(time, self.boots.of(&prospect.shape)) else { continue };
+                expected.push((due, run.expected(prospect.labels.clone(), prospect.count)));
+            }
+        }
+        expected.sort_by_key(|(due, _)| *due);
+        expected.into_iter().map(|(_, expected)| expected).collect()
+    }
+
+    /// What to ask GitHub next, if anything. The newest run comes first, as the others may be days old.
+    pub fn research(&self) -> Option<Research> {
+        self.runs.values().rev().find_map(|Followed { run, .. }| match &run.origin {
+            None => Some(Research::Origin { repository: run.repository.clone(), run: run.id }),
+            Some(origin) => (!run.is_at_rest() && !self.library.is_studied(&origin.workflow))
+                .then(|| Research::Precedents(origin.workflow.clone())),
+        })
+    }
+
+    fn follow(&mut self, course: &Course, now: Instant) {
+        for job in course.jobs.iter().map(|sighting| &sighting.job) {
+            self.clock.note(job.ended.or(job.started).unwrap_or(job.created), now);
+        }
+        let (time, id) = (self.clock.at(now), course.run);
+        if !self.runs.contains_key(&id) && (course.jobs.is_empty() || self.runs.len() >= MAX_RUNS) {
+            return;
+        }
+        let new = || Followed { run: Run::new(id), heard: time, prospects: None };
+        let followed = self.runs.entry(id).or_insert_with(new);
+        followed.run.hear(course, time);
+        (followed.heard, followed.prospects) = (time, None);
+        self.library.file(&followed.run, time);
+    }
+}
+
+#[cfg(test)]
+mod tests;

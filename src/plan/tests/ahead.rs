@@ -1,0 +1,110 @@
+//! Expected jobs, which get only what real ones leave.
+
+use super::*;
+
+const RUN: RunId = RunId(1);
+
+/// Its pool `a` has `ahead` and further `keys`, and three jobs are expected for it.
+fn world(keys: &str) -> World {
+    let mut world = World::with(&format!(
+        "github.url = 'https://github.com/o/r'\nnomad = {{}}\npools.b.labels = ['b']
+        [pools.a]\nlabels = ['a', 'run=*']\nahead = true\n{keys}"
+    ));
+    world.expect(&["a", "run=1"], 3);
+    world
+}
+
+impl World {
+    fn expect(&mut self, labels: &[&str], count: usize) {
+        let labels = labels.iter().collect();
+        self.snapshot.expected =
+            vec![Expected { run: RUN, repository: "o/r".into(), is_public: false, labels, count }];
+    }
+
+    fn launches(&mut self) -> Vec<Cause> {
+        self.step().launches.into_iter().map(|(cause, _)| cause).collect()
+    }
+
+    /// How many runners are going, once those that are spare have had their grace.
+    fn retired(&mut self) -> usize {
+        self.step();
+        self.pass(Duration::from_secs(2));
+        self.step();
+        self.snapshot.runners.values().filter(|runner| runner.fate.is_some()).count()
+    }
+
+    /// Gives the expected jobs idle runners.
+    fn stand_by(mut self) -> Self {
+        (0..3).for_each(|_| drop(self.runner(&["a", "run=1"], Stage::Idle)));
+        assert_eq!((self.step().ahead.len(), self.retired()), (3, 0));
+        self
+    }
+}
+
+#[test]
+fn expected_jobs_get_runners_once_and_within_every_limit() {
+    for (keys, count) in [
+        ("", 3),
+        ("max = 2", 2),
+        ("[limits]\ncpu = 1", 1),
+        ("reserve = 0\n[limits]\nrunners = 3\n[pools.c]\nlabels = ['c']\nreserve = 2", 1),
+        ("[limits]\nper_repository = 2", 2),
+    ] {
+        let mut world = world(keys);
+        assert_eq!(world.launches(), vec![Cause::Ahead(RUN); count], "{keys}");
+        assert_eq!(world.launches(), [], "{keys}");
+    }
+}
+
+#[test]
+fn none_is_started_that_a_real_job_would_not_get_or_might_miss() {
+    let changes: [fn(&mut World); 6] = [
+        |world| world.expect(&["b"], 1),
+        |world| world.expect(&["a", "run=${x}"], 1),
+        |world| world.snapshot.expected[0].is_public = true,
+        |world| world.snapshot.duty = Duty::Drain,
+        |world| world.snapshot.allowance.registrations = 50,
+        |world| {
+            let shape = world.config.pools.get("a").unwrap().usual_fit().unwrap().shape.name.clone();
+            let streak = world.snapshot.streaks.entry(shape).or_default();
+            (0..3).for_each(|_| streak.add_failure("exit 1".into(), world.now, world.now));
+            world.pass(Duration::from_secs(5));
+        },
+    ];
+    assert_eq!(world("privileged = true").launches().len(), 3);
+    for (index, change) in changes.into_iter().enumerate() {
+        let mut world = world("privileged = true");
+        change(&mut world);
+        assert_eq!(world.launches(), [], "change {index}");
+    }
+}
+
+#[test]
+fn they_give_way_to_a_job_that_waits_for_any_kind_of_room() {
+    for (keys, retired) in [("max = 3", 1), ("[limits]\nrunners = 3", 1), ("[limits]\nper_repository = 3", 1)]
+    {
+        let mut world = world(keys).stand_by();
+        world.job(&["a", "run=2"], None);
+        assert_eq!(world.retired(), retired, "{keys}");
+    }
+    let mut world = world("").stand_by();
+    world.job(&["b"], None);
+    world.runner(&["b"], Stage::Pending);
+    assert_eq!(world.retired(), 3, "the cluster is full");
+}
+
+#[test]
+fn they_go_with_the_forecast_but_for_those_that_a_job_has_claimed() {
+    let mut world = world("").stand_by();
+    world.snapshot.expected.clear();
+    let job = world.job(&["a", "run=1"], None);
+    assert_eq!(world.retired(), 2);
+    assert!(matches!(world.step().waits[..], [(id, Reason::Runner(_, Progress::Idle))] if id == job));
+}
+
+#[test]
+fn a_scale_set_refuses_the_key() {
+    let text = "github.url = 'https://github.com/o'\nnomad = {}\npools.a = { labels = ['a'], ahead = true }";
+    let error = Config::parse(text, Path::new("ci.toml"), Default::default()).unwrap_err().to_string();
+    assert!(error.contains("a scale set tells only of its own jobs, so `ahead`"), "{error}");
+}
