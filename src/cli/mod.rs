@@ -46,7 +46,7 @@ To begin:
 
 Exit codes: 0 success, 1 error, 2 wrong usage, 3 the command worked and found a problem."
 )]
-struct Cli {
+pub struct Cli {
     #[command(flatten)]
     common: Common,
     #[command(subcommand)]

@@ -10,6 +10,7 @@ mod docker;
 mod faults;
 mod kubernetes;
 mod lifecycle;
+mod manual;
 mod newcomers;
 mod nomad;
 mod observing;
