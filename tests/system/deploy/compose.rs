@@ -7,42 +7,44 @@ use nix::{
     unistd::Pid,
 };
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
 use super::{REPOSITORY, Workflows, image, program, run};
-use crate::support::eventually;
+use crate::{
+    manual::{Shell, example},
+    support::eventually,
+};
 
-/// A copy of the Compose file's folder. Dropping it takes the project down.
-struct Project(TempDir);
+/// Any free port, as the dispatcher is on the host's network.
+const LISTEN: &str = "listen = '127.0.0.1:0'\n";
+
+/// Dropping it takes the project down.
+struct Project(Shell);
 
 impl Project {
-    async fn new(token: &str) -> Self {
-        let project = Self(tempfile::tempdir().unwrap());
-        let path = |name| project.0.path().join(name);
-        let group = run(program("stat").args(["-Lc", "%g", "/var/run/docker.sock"])).await;
-        let (name, image) = (format!("test-{:08x}", fastrand::u32(..)), image());
-        let variables = format!(
-            "COMPOSE_PROJECT_NAME={name}\nGITHUB_TOKEN={token}\nDISPATCHER_IMAGE={image}\nDISPATCHER_NETWORK=host\nDOCKER_GID={group}"
-        );
-        fs::write(path(".env"), variables).unwrap();
-        fs::write(path("compose.yaml"), include_str!("../../../deploy/compose/compose.yaml")).unwrap();
-        fs::create_dir(path("config")).unwrap();
-        fs::set_permissions(path("config"), PermissionsExt::from_mode(0o755)).unwrap();
+    async fn start(workflows: &Workflows) -> Self {
+        let variables = [("DISPATCHER_IMAGE", image()), ("DISPATCHER_NETWORK", "host")];
+        let project = Self(Shell::new().envs(variables));
+        let steps =
+            format!("GITHUB_TOKEN={}\n{}", workflows.0.token(), example("deploy-docker", "compose up"));
+        let changes = [
+            ("docker compose", "docker-compose"),
+            ("NAME=gha-dispatcher", &format!("NAME=test-{:08x}", fastrand::u32(..))),
+            ("[github]", &format!("{LISTEN}[github]")),
+        ];
+        workflows.follow(&project.0, &steps, &changes).await;
         project
     }
 
     /// Replaces the file, as an editor does.
     fn save(&self, config: &str) {
-        let draft = self.0.path().join("config/draft");
-        fs::write(&draft, format!("listen = '127.0.0.1:0'\n{config}")).unwrap();
+        let draft = self.0.root().join("deploy/compose/config/draft");
+        fs::write(&draft, format!("{LISTEN}{config}")).unwrap();
         fs::set_permissions(&draft, PermissionsExt::from_mode(0o644)).unwrap();
         fs::rename(&draft, draft.with_file_name("gha-dispatcher.toml")).unwrap();
     }
 
     fn compose(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new("docker-compose");
-        command.current_dir(&self.0).env_remove("GITHUB_TOKEN").args(arguments);
-        command
+        self.0.command(&format!("cd deploy/compose; docker-compose {}", arguments.join(" ")))
     }
 
     async fn container(&self) -> Value {
@@ -65,10 +67,8 @@ impl Drop for Project {
 #[ignore = "needs Nomad, Docker, Compose and OpenTofu"]
 async fn compose_runs_jobs_through_a_reload_a_crash_and_an_upgrade() {
     let workflows = Workflows::new().await;
-    let project = Project::new(&workflows.0.token()).await;
-    project.save(&workflows.config("docker", "first"));
-    run(&mut project.compose(&["up", "-d"])).await;
-    workflows.start(REPOSITORY, "first").await;
+    let project = Project::start(&workflows).await;
+    workflows.start(REPOSITORY, "linux").await;
     let id = project.container().await["Id"].take();
     let is_healthy = async || project.container().await["State"]["Health"]["Status"] == "healthy";
     eventually("the image's health check passes", is_healthy).await;

@@ -5,51 +5,39 @@ use std::{fs, process::Command};
 use serde_json::{Value, json};
 
 use super::{AWKWARD, REPOSITORY, Workflows, attempt, image, program, run};
-use crate::support::{KubeNamespace, eventually};
+use crate::{
+    manual::{Shell, example},
+    support::{KubeNamespace, eventually},
+};
 
 const CHART: &str = "deploy/helm/gha-dispatcher";
-const RELEASE: &str = "ci-gha-dispatcher";
 
-/// Dropping it prints the dispatcher's log if the test is failing.
-struct Release {
-    home: KubeNamespace,
-}
+/// The release that the page makes. Dropping it prints the dispatcher's log if the test is failing.
+struct Release(Shell);
 
 impl Release {
-    async fn upgrade(&self, config: &str, values: &Value) {
-        let directory = tempfile::tempdir().unwrap();
-        let [config_file, values_file] = ["config", "values"].map(|name| directory.path().join(name));
-        fs::write(&config_file, config).unwrap();
-        fs::write(&values_file, values.to_string()).unwrap();
-        let mut helm = program("helm");
-        helm.args([
-            "upgrade",
-            "--install",
-            "ci",
-            CHART,
-            "--namespace",
-            &self.home.name,
-            "--wait",
-            "--timeout=90s",
-        ]);
-        helm.arg("--values").arg(values_file).arg(format!("--set-file=config={}", config_file.display()));
-        run(&mut helm).await;
+    async fn kubectl(&self, arguments: &str) -> String {
+        self.0.run(&format!("kubectl {arguments}"), &[]).await
     }
 
-    fn kubectl(&self, arguments: &[&str]) -> Command {
-        let mut command = program("kubectl");
-        command.args(["--namespace", &self.home.name]).args(arguments);
-        command
+    /// The names of the `resources` in the runners' namespace.
+    async fn of_runners(&self, resources: &str) -> Vec<String> {
+        let names = self.kubectl(&format!("--namespace ci-runners get {resources} --output name")).await;
+        names.lines().map(Into::into).collect()
     }
 }
 
 impl Drop for Release {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let _ = self.kubectl(&["describe", "pods"]).status();
-            let _ = self.kubectl(&["logs", &format!("deployment/{RELEASE}")]).status();
+            let look = "kubectl -n ci describe pods; kubectl -n ci logs deployment/gha-dispatcher";
+            let _ = self.0.command(look).status();
         }
     }
+}
+
+fn administrator() -> [(&'static str, String); 1] {
+    [("KUBECONFIG", KubeNamespace::testbed().join("kubeconfig").display().to_string())]
 }
 
 async fn load_image_into_node() {
@@ -62,53 +50,67 @@ async fn load_image_into_node() {
 #[ignore = "needs Kubernetes, Docker and Helm"]
 async fn the_chart_runs_jobs_in_another_namespace_through_an_upgrade_to_standby() {
     load_image_into_node().await;
-    let (workflows, runners) = (Workflows::new().await, KubeNamespace::new().await);
-    let release = Release { home: KubeNamespace::new().await };
-    let secret =
-        json!({ "metadata": { "name": "github" }, "stringData": { "GITHUB_TOKEN": workflows.0.token() } });
-    release.home.create("secrets", secret).await;
-    let mut values = json!({
-        "image": image(),
-        "existingSecret": "github",
-        "runnerNamespace": runners.name,
+    let workflows = Workflows::new().await;
+    let release = Release(workflows.shell().envs(administrator()));
+    let shell = &release.0;
+    let values = json!({
         "files": { "notes.txt": AWKWARD },
         // This cluster has no pod network, and routes no Service.
         "hostNetwork": true,
         "env": { "KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": 6443 },
     });
-    let config = workflows.config("kubernetes", "first");
-    release.upgrade(&config, &values).await;
-    workflows.start(REPOSITORY, "first").await;
-    let delivered = release.home.get(&format!("configmaps/{RELEASE}")).await["data"].take();
-    assert_eq!(delivered, json!({ "gha-dispatcher.toml": config, "notes.txt": AWKWARD }));
-    let health = ["exec", &format!("deployment/{RELEASE}"), "--", "gha-dispatcher", "health", "--ready"];
-    run(&mut release.kubectl(&health)).await;
+    shell.write("testbed.json", &values.to_string());
+    let steps = example("deploy-kubernetes", "helm upgrade");
+    let on_the_testbed = ("--wait", "--wait --timeout 90s --values testbed.json");
+    workflows.follow(shell, steps, &[on_the_testbed]).await;
+    workflows.start(REPOSITORY, "linux").await;
 
-    values["standby"] = true.into();
-    release.upgrade(&workflows.config("kubernetes", "second"), &values).await;
+    let config = fs::read_to_string(shell.root().join("gha-dispatcher.toml")).unwrap();
+    let delivered = release.kubectl("-n ci get configmap gha-dispatcher --output 'jsonpath={.data}'").await;
+    let delivered: Value = serde_json::from_str(&delivered).unwrap();
+    assert_eq!(delivered, json!({ "gha-dispatcher.toml": config, "notes.txt": AWKWARD }));
+    release.kubectl("-n ci exec deployment/gha-dispatcher -- gha-dispatcher health --ready").await;
+    let (listed, runner) =
+        (shell.run(example("kubernetes", "get jobs,pods"), &[]).await, &workflows.0.jobs()[0]);
+    assert!(listed.contains(&format!("pod/{}", runner.runner_name.as_ref().unwrap())), "{listed}");
+
+    shell.write("gha-dispatcher.toml", &workflows.config("kubernetes", "second"));
+    let upgrade = &steps[steps.find("helm upgrade").unwrap()..];
+    shell.run(upgrade, &[on_the_testbed, ("--install", "--install --set standby=true")]).await;
     workflows.start(REPOSITORY, "second").await;
-    let leases =
-        runners.list(&format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", runners.name)).await;
-    assert_eq!((leases.len(), runners.names("jobs").await.len()), (1, 2));
+    assert_eq!((release.of_runners("leases").await.len(), release.of_runners("jobs").await.len()), (1, 2));
     workflows.finish().await;
-    eventually("nothing is left of the runners", async || runners.contents().await.is_empty()).await;
+    let is_empty = async || release.of_runners("jobs,pods,secrets").await.is_empty();
+    eventually("nothing is left of the runners", is_empty).await;
+}
+
+/// docs/kubernetes.md. Its config is for github.com, so it is checked and not run.
+#[tokio::test]
+#[ignore = "needs Kubernetes, Docker and Helm"]
+async fn the_set_up_without_the_chart_lets_the_dispatchers_account_create_jobs() {
+    let shell = Shell::new().envs(administrator());
+    let changes = [("ci-runners", "by-hand"), ("gha-dispatcher run", "gha-dispatcher check")];
+    shell.run(example("kubernetes", "create rolebinding"), &changes).await;
+    let ask = "kubectl -n by-hand auth can-i create jobs --as system:serviceaccount:ci:gha-dispatcher";
+    eventually("the Role holds", async || attempt(&mut shell.command(ask)).await.is_ok()).await;
 }
 
 #[tokio::test]
 #[ignore = "needs Kubernetes, Docker and Helm"]
 async fn with_every_switch_on_kubernetes_accepts_the_chart_as_a_restricted_pod() {
-    let release = Release { home: KubeNamespace::new().await };
+    let home = KubeNamespace::new().await;
     let restricted = json!({ "metadata": { "labels": { "pod-security.kubernetes.io/warn": "restricted" } } });
-    release.home.patch(&format!("/api/v1/namespaces/{}", release.home.name), restricted).await;
+    home.patch(&format!("/api/v1/namespaces/{}", home.name), restricted).await;
     let mut helm = template("image=x:1,existingSecret=github,config=text");
-    helm.args(["--namespace", &release.home.name, "--values", "tests/system/deploy/every-switch.yaml"]);
+    helm.args(["--namespace", &home.name, "--values", "tests/system/deploy/every-switch.yaml"]);
     // Its kind comes with the Prometheus Operator.
     let objects = run(helm.arg("--set=podMonitor.enabled=false")).await;
 
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, objects).unwrap();
     let apply = ["apply", "--dry-run=server", "--validate=strict", "--warnings-as-errors", "--filename"];
-    let accepted = run(release.kubectl(&apply).arg(file.path())).await;
+    let accepted =
+        run(program("kubectl").args(apply).arg(file.path()).args(["--namespace", &home.name])).await;
     assert!(accepted.contains("ingress.networking.k8s.io/"), "{accepted}");
 }
 

@@ -10,7 +10,10 @@ use std::{process::Command, sync::LazyLock};
 
 use gha_dispatcher::sim::{Conclusion, GitHub, Job, Settings};
 
-use crate::support::{BINARY, eventually};
+use crate::{
+    manual::Shell,
+    support::{BINARY, eventually},
+};
 
 const REPOSITORY: &str = "acme/app";
 /// Text that Handlebars, HCL, Nomad, Go's templates, Helm or Kubernetes would each like to expand.
@@ -46,12 +49,16 @@ async fn run(command: &mut Command) -> String {
     attempt(command).await.unwrap_or_else(|said| panic!("{shown}: {said}"))
 }
 
-/// A pool of the test image, whose name is a template, with a comment that must arrive as it is.
-fn pool(label: &str) -> String {
+/// A pool's keys for the test image, whose name is a template, with a comment that must arrive as it is.
+fn test_runner() -> String {
     format!(
-        "# {AWKWARD}\n[pools.{label}]\nlabels = ['{label}']\nimage = 'gha-dispatcher-test:{{{{vars.tag}}}}'\n\
-         vars.tag = '1'\ncommand = ['/home/runner/run.sh']\nhost_network = true\ncpu = 0.1\nmemory = '64 MiB'\n"
+        "# {AWKWARD}\nimage = 'gha-dispatcher-test:{{{{vars.tag}}}}'\nvars.tag = '1'\n\
+         command = ['/home/runner/run.sh']\nhost_network = true\ncpu = 0.1\nmemory = '64 MiB'\n"
     )
+}
+
+fn pool(label: &str) -> String {
+    format!("[pools.{label}]\nlabels = ['{label}']\n{}", test_runner())
 }
 
 /// The simulated GitHub, with the jobs that show a deployment at work.
@@ -65,6 +72,18 @@ impl Workflows {
     fn config(&self, backend: &str, label: &str) -> String {
         let url = self.0.url(REPOSITORY);
         format!("[github]\nurl = '{url}'\npoll_interval = '500ms'\n[{backend}]\n{}", pool(label))
+    }
+
+    /// With the variables that the pages have their reader export.
+    fn shell(&self) -> Shell {
+        Shell::new().envs([("GITHUB_TOKEN", self.0.token().as_str()), ("IMAGE", image())])
+    }
+
+    /// Runs a page's `steps`, with this GitHub and the test image in their config, and further `changes`.
+    async fn follow(&self, shell: &Shell, steps: &str, changes: &[(&str, &str)]) {
+        let (url, pool) = (self.0.url(REPOSITORY), format!("[pools.default]\n{}", test_runner()));
+        let ours = [("https://github.com/OWNER/NAME", url.as_str()), ("[pools.default]\n", &pool)];
+        shell.run(steps, &[&ours, changes].concat()).await;
     }
 
     /// Returns once a new job is running. It runs until [`finish`](Self::finish).

@@ -6,7 +6,10 @@ use gha_dispatcher::sim::{App, Webhook};
 use serde_json::{Value, json};
 
 use super::{AWKWARD, REPOSITORY, Workflows, image, program, run};
-use crate::support::{Namespace, POLICY, eventually, eventually_some};
+use crate::{
+    manual::example,
+    support::{Cluster, Namespace, POLICY, eventually, eventually_some},
+};
 
 const NAME: &str = "gha-dispatcher";
 
@@ -90,25 +93,24 @@ impl Drop for Service<'_> {
 #[tokio::test]
 #[ignore = "needs Nomad, Docker, Compose and OpenTofu"]
 async fn the_service_job_takes_a_new_config_and_token_from_its_variables_with_no_restart() {
-    let (workflows, namespace) = (Workflows::new().await, Namespace::new().await);
+    let (workflows, cluster) = (Workflows::new().await, Cluster::shared());
+    let shell = workflows.shell().envs(cluster.env("server")).envs([("NOMAD_VAR_host_network", "true")]);
+    workflows.follow(&shell, example("deploy-nomad", "nomad job run"), &[]).await;
+
+    let namespace = Namespace::named(&cluster, "ci").await;
     let service = Service { namespace: &namespace, name: NAME };
     let put_config = async |config: &str| {
-        let items = json!({ "config": config, "notes.txt": AWKWARD });
-        namespace.put_variable("nomad/jobs/gha-dispatcher/dispatcher", items).await;
+        namespace.put_variable("nomad/jobs/gha-dispatcher/dispatcher", json!({ "config": config })).await;
     };
-    let first = workflows.config("nomad", "first");
-    service.prepare(&workflows).await;
-    put_config(&first).await;
-    service.submit_with(&[("host_network", "true"), ("files", r#"{ "notes.txt" = "" }"#)]).await;
-    workflows.start(REPOSITORY, "first").await;
+    workflows.start(REPOSITORY, "nomad").await;
     let allocation = service.deployed(0).await[0]["ID"].take();
+    let first = fs::read_to_string(shell.root().join("gha-dispatcher.toml")).unwrap();
     assert_eq!(service.file("gha-dispatcher.toml").await, first);
-    assert_eq!(service.file("notes.txt").await, AWKWARD);
     assert!(!namespace.job(NAME).await.to_string().contains(&workflows.0.token()));
 
     put_config("not [ a config").await;
     eventually("the bad config arrives", async || service.file("gha-dispatcher.toml").await != first).await;
-    workflows.start(REPOSITORY, "first").await;
+    workflows.start(REPOSITORY, "nomad").await;
 
     service.put_token("revoked").await;
     put_config(&workflows.config("nomad", "second")).await;
@@ -199,18 +201,15 @@ async fn on_the_default_network_only_health_is_published() {
 
 #[tokio::test]
 #[ignore = "needs Nomad, Docker, Compose and OpenTofu"]
-async fn an_app_and_a_webhook_take_their_secrets_from_the_jobs_variable() {
+async fn an_apps_key_a_webhooks_secret_and_a_file_come_from_the_jobs_variables() {
     let (workflows, namespace) = (Workflows::new().await, Namespace::new().await);
     let service = Service { namespace: &namespace, name: NAME };
     service.prepare(&workflows).await;
     let items = json!({ "APP_KEY": App::private_key(), "WEBHOOK_SECRET": AWKWARD });
     namespace.put_variable("nomad/jobs/gha-dispatcher", items).await;
-    let config = format!(
-        "{}[github.app]\nid = {}\nprivate_key.file = '/secrets/APP_KEY'\n\
-         [github.webhook]\nsecret.file = '/secrets/WEBHOOK_SECRET'\n",
-        workflows.config("nomad", "first"),
-        App::ID
-    );
+    namespace.put_variable("nomad/jobs/gha-dispatcher/dispatcher", json!({ "notes.txt": AWKWARD })).await;
+    let app = example("deploy-nomad", "[github.app]").replace("123456", &App::ID.to_string());
+    let config = workflows.config("nomad", "first") + &app;
     let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port().to_string();
     let variables = [
         ("host_network", "true"),
@@ -218,9 +217,11 @@ async fn an_app_and_a_webhook_take_their_secrets_from_the_jobs_variable() {
         ("credentials", r#"["APP_KEY","WEBHOOK_SECRET"]"#),
         ("webhook_port", &port),
         ("status_page", "true"),
+        ("files", r#"{ "notes.txt" = "" }"#),
     ];
     service.submit_with(&variables).await;
     service.deployed(0).await;
+    assert_eq!(service.file("notes.txt").await, AWKWARD);
 
     workflows
         .0

@@ -9,7 +9,10 @@ use std::{
 use serde_json::{Value, json};
 
 use super::{AWKWARD, Workflows, attempt, image, nomad::Service, pool, program, run};
-use crate::support::{Namespace, Setup};
+use crate::{
+    manual::{Shell, example},
+    support::{Cluster, Namespace, Setup},
+};
 
 /// The output `dispatchers`, or what OpenTofu has against the `variables`.
 async fn render(variables: Value) -> Result<Value, String> {
@@ -34,6 +37,25 @@ async fn submit<'a>(namespace: &'a Namespace, rendered: &'a Value) -> Service<'a
     let variables = rendered["variables"].as_object().unwrap();
     service.submit(variables.iter().map(|(name, value)| (name.as_str(), value.as_str().unwrap()))).await;
     service
+}
+
+#[tokio::test]
+#[ignore = "needs Nomad, Docker, Compose and OpenTofu"]
+async fn the_example_applies_and_its_token_lands_where_a_job_waits_for_it() {
+    let cluster = Cluster::shared();
+    let shell = Shell::new().envs(cluster.env("server"));
+    let shell = shell.envs([("GITHUB_TOKEN", "for-widgets"), ("TF_CLI_ARGS_apply", "-auto-approve")]);
+    let module = example("deploy-terraform", "module");
+    shell.write("main.tf", &module.replace("gha-dispatcher/deploy/terraform", "deploy/terraform/render"));
+    shell.write("pools.toml", &pool("first"));
+    shell.run(example("deploy-terraform", "terraform apply"), &[("terraform", "tofu")]).await;
+
+    let namespace = Namespace::named(&cluster, "prod").await;
+    shell.run(example("deploy-terraform", "nomad var put"), &[]).await;
+    let made: Value = serde_json::from_str(&shell.run("tofu output -json dispatchers", &[]).await).unwrap();
+    let job = made["prod/example/widgets"]["name"].as_str().unwrap();
+    let items = namespace.api.get(&format!("var/nomad/jobs/{job}")).await["Items"].take();
+    assert_eq!(items, json!({ "GITHUB_TOKEN": "for-widgets" }));
 }
 
 #[tokio::test]
