@@ -25,6 +25,9 @@ use crate::model::{Course, Expected, Fit, GitHubReport, Pools, Research, RunId, 
 
 /// How many runs are followed at once. Those beyond are not.
 const MAX_RUNS: usize = 2000;
+/// How many runs are replayed in one plan only because a precedent is new. All at once would take time
+/// that grows with the square of a workflow's runs.
+const REFRESHES: usize = 8;
 /// How long a run whose jobs have all ended is followed, in case more come.
 const LINGER: Seconds = 60;
 /// For a run whose end we never hear of. No job outlasts this without a change.
@@ -78,9 +81,10 @@ impl Forecast {
     pub fn expect(&mut self, pools: &Pools, now: Instant) -> Vec<Expected> {
         let (time, mut expected) = (self.clock.at(now), Vec::new());
         self.runs.retain(|_, it| time < it.heard + if it.run.is_at_rest() { LINGER } else { SILENCE });
+        let mut refreshes = 0..REFRESHES;
         for Followed { run, prospects, .. } in self.runs.values_mut() {
             let Some((edition, precedents)) = self.library.precedents(run) else { continue };
-            prospects.take_if(|(made_from, _)| *made_from != edition);
+            prospects.take_if(|(made_from, _)| *made_from != edition && refreshes.next().is_some());
             let (_, prospects) = prospects
                 .get_or_insert_with(|| (edition, prospect::foresee(run, precedents, pools, &self.boots)));
             for prospect in prospects {

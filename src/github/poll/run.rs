@@ -94,8 +94,7 @@ impl Run {
     pub fn schedule(&self, pace: &Pace, rest: Duration, wants: &Wants, now: Instant) -> Schedule {
         let (readings, interval) = (&self.jobs.readings, pace.interval);
         let job_ended = wants.runs.get(&self.summary.id).copied();
-        let is_lively = now < self.stirred.max(job_ended.unwrap_or(self.stirred)) + LIVELY_FOR
-            || wants.expected.contains(&self.summary.id);
+        let is_lively = now < self.stirred.max(job_ended.unwrap_or(self.stirred)) + LIVELY_FOR;
         let hurried = HURRIED.min(interval);
         let (period, priority) = match readings.read {
             None if self.is_in_backlog(now) => (hurried, Priority::Backlog),
