@@ -53,6 +53,14 @@ groups:
           summary: Runners of pool {{ $labels.pool }} keep failing
           description: "`gha-dispatcher status` lists the latest failures."
 
+      - alert: GhaReloadRefused
+        expr: gha_dispatcher_reload_refused == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.job }} has refused its new config, and runs on with the old one"
+          description: "`gha-dispatcher status` has the cause. A restart may fail for it too."
+
       - alert: GhaGitHubQuotaLow
         expr: gha_github_quota_remaining / gha_github_quota_limit < 0.1 or gha_github_rate_limited == 1
         for: 5m

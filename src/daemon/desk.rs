@@ -92,6 +92,7 @@ impl Daemon {
             waits: &self.waits,
             history: &self.history,
             quota: self.calls.services.github.quota(),
+            refused_reload: self.controls.status.borrow().refused_reload.clone(),
             now: Instant::now(),
             clock: jiff::Timestamp::now(),
         }

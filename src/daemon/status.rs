@@ -1,6 +1,6 @@
 //! What a daemon tells the world of itself. Readers get a copy, so none can hold up the loop.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
@@ -22,6 +22,8 @@ pub struct Status {
     pub readiness: Result<(), String>,
     /// How far the loop has come with a drain, if it has begun one.
     pub drain: Option<Drain>,
+    /// When the last reload was refused, and why, unless one has gone through since.
+    pub refused_reload: Option<(Instant, Arc<str>)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -45,7 +47,7 @@ pub enum Drain {
 impl Default for Status {
     fn default() -> Self {
         let readiness = Err("the dispatcher is starting".into());
-        Self { role: Role::Starting, beat: Instant::now(), readiness, drain: None }
+        Self { role: Role::Starting, beat: Instant::now(), readiness, drain: None, refused_reload: None }
     }
 }
 

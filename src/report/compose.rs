@@ -109,7 +109,21 @@ impl View<'_> {
                 distinct.push(reason);
             }
         }
-        self.unread().into_iter().chain(distinct.iter().map(explain)).collect()
+        self.stale_config().into_iter().chain(self.unread()).chain(distinct.iter().map(explain)).collect()
+    }
+
+    fn stale_config(&self) -> Option<Explanation> {
+        let (at, cause) = self.refused_reload.as_ref()?;
+        let (cause, fix) = cause.split_once("\n  fix: ").unwrap_or((cause, "mend that"));
+        Some(Explanation {
+            code: "reload_refused".into(),
+            outlook: Outlook::Stuck,
+            text: format!(
+                "the reload at {:.0} was refused, and the old config stays: {cause}",
+                self.time_of(*at)
+            ),
+            advice: format!("{fix}; then reload again"),
+        })
     }
 
     pub(super) fn unread(&self) -> Option<Explanation> {

@@ -112,6 +112,11 @@ impl Page {
         let up = backends.iter().map(|(name, kind)| ([("backend", name.as_str())], is_up(kind)));
         self.family("backend_up", "Whether the backend answers", up);
         self.gauge("dispatcher_draining", "Whether a drain is under way", snapshot.is_draining().into());
+        self.gauge(
+            "dispatcher_reload_refused",
+            "Whether the last reload was refused",
+            view.refused_reload.is_some().into(),
+        );
 
         let unread = view.now.saturating_duration_since(snapshot.jobs_read.unwrap_or(snapshot.started));
         self.gauge("github_read_age_seconds", "Since GitHub's jobs were last read", unread.as_secs_f64());

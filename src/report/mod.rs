@@ -14,6 +14,8 @@ mod schema;
 mod sizing;
 mod why;
 
+use std::sync::Arc;
+
 pub use history::History;
 use jiff::Timestamp;
 pub use schema::*;
@@ -34,6 +36,8 @@ pub struct View<'a> {
     pub waits: &'a [(JobId, Reason)],
     pub history: &'a History,
     pub quota: Option<Quota>,
+    /// When the last reload was refused, and why, if it was.
+    pub refused_reload: Option<(Instant, Arc<str>)>,
     pub now: Instant,
     /// The time of day at `now`.
     pub clock: Timestamp,

@@ -80,7 +80,16 @@ impl World {
     fn ask<T>(&self, question: impl FnOnce(&View) -> T) -> T {
         let Self { config, snapshot, history, now } = self;
         let waits = &plan(config, snapshot, *now).waits;
-        question(&View { config, snapshot, waits, history, quota: None, now: *now, clock: Timestamp::now() })
+        question(&View {
+            config,
+            snapshot,
+            waits,
+            history,
+            quota: None,
+            refused_reload: None,
+            now: *now,
+            clock: Timestamp::now(),
+        })
     }
 
     fn reason(&self) -> String {
