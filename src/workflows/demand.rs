@@ -7,6 +7,7 @@ use crate::model::{Label, Labels};
 
 /// What differs from run to run, and so is served by a `*` label.
 const PER_RUN: [&str; 4] = ["github.run_id", "github.run_number", "github.run_attempt", "github.sha"];
+const OTHER_SYSTEMS: [&str; 2] = ["windows", "macos"];
 const HOSTED: [&str; 3] = ["ubuntu-", "windows-", "macos-"];
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,6 +62,11 @@ impl Demand {
     pub fn looks_hosted(&self) -> bool {
         self.labels.len() == 1
             && self.labels.iter().all(|label| HOSTED.iter().any(|start| label.0.starts_with(start)))
+    }
+
+    /// Whether it asks for a system other than Linux.
+    pub fn needs_another_system(&self) -> bool {
+        self.labels.iter().any(|label| OTHER_SYSTEMS.iter().any(|system| label.0.contains(system)))
     }
 
     /// Whether its labels keep it to the runners of its own run.

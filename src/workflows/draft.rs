@@ -5,8 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Asked, Demand, Survey};
 use crate::model::{Architecture, Finding, LabelPattern};
 
-const OTHER_SYSTEMS: [&str; 2] = ["windows", "macos"];
-
 /// One pool's labels, and its choices by key.
 type Pools = BTreeMap<BTreeSet<String>, BTreeMap<String, BTreeSet<String>>>;
 
@@ -38,11 +36,11 @@ pub fn draft_pools(survey: &Survey) -> (String, Vec<Finding>) {
 
 /// The labels that a pool needs for `demand`, or why there can be none.
 fn patterns(demand: &Demand, known: &BTreeSet<&Asked>) -> Result<BTreeSet<String>, String> {
+    if demand.needs_another_system() {
+        return Err("the dispatcher starts Linux runners".into());
+    }
     let mut set = BTreeSet::new();
     for label in &demand.labels {
-        if OTHER_SYSTEMS.iter().any(|system| label.0.contains(system)) {
-            return Err("the dispatcher starts Linux runners".into());
-        }
         let pattern = match label.prefix() {
             None => label.0.clone(),
             Some("") => return Err(format!("`{label}` needs some fixed text before its expression")),
@@ -55,7 +53,13 @@ fn patterns(demand: &Demand, known: &BTreeSet<&Asked>) -> Result<BTreeSet<String
             }
             Some(prefix) => format!("{prefix}*"),
         };
-        set.insert(LabelPattern::try_from(pattern)?.to_string());
+        let pattern = LabelPattern::try_from(pattern)?;
+        if label.sample().is_some_and(|sample| !pattern.accepts(&sample)) {
+            return Err(format!(
+                "a `*` stands only for letters, digits, dots, dashes and underscores, so no pool can offer `{label}`"
+            ));
+        }
+        set.insert(pattern.to_string());
     }
     if set.is_empty() { Err("it asks for no label".into()) } else { Ok(set) }
 }

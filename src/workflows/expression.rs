@@ -12,6 +12,8 @@ use super::syntax::{self, Expression, Form, Piece};
 /// An expression with more values than this, or with a longer one, stays open.
 const MAX_VALUES: usize = 64;
 const MAX_TEXT_BYTES: usize = 16 << 10;
+/// To copy this much takes about as long as to evaluate a term.
+const BYTES_A_STEP: usize = 256;
 
 /// What an expression can see.
 #[derive(Clone, Copy)]
@@ -19,7 +21,7 @@ pub struct Scope<'a> {
     pub inputs: &'a Value,
     /// One leg, whose values may be expressions themselves.
     pub matrix: &'a Value,
-    /// How many terms may yet be evaluated. After that, all stays open.
+    /// How many steps may yet be taken. After that, all stays open.
     pub fuel: &'a Cell<usize>,
 }
 
@@ -49,6 +51,17 @@ pub fn get<'a>(map: &'a Map<String, Value>, key: &str) -> Option<&'a Value> {
     map.iter().find(|(name, _)| name.eq_ignore_ascii_case(key)).map(|(_, value)| value)
 }
 
+/// Roughly the bytes that a copy of `value` takes.
+pub fn weight(value: &Value) -> usize {
+    size_of::<Value>()
+        + match value {
+            Value::String(text) => text.len(),
+            Value::Array(items) => items.iter().map(weight).sum(),
+            Value::Object(map) => map.iter().map(|(key, value)| key.len() + weight(value)).sum(),
+            _ => 0,
+        }
+}
+
 /// Every way to take one item from each list, unless there are more than `limit`.
 pub fn product<T: Clone>(lists: impl IntoIterator<Item = Vec<T>>, limit: usize) -> Option<Vec<Vec<T>>> {
     lists.into_iter().try_fold(vec![Vec::new()], |mut ways, list| {
@@ -64,9 +77,16 @@ pub fn product<T: Clone>(lists: impl IntoIterator<Item = Vec<T>>, limit: usize) 
 }
 
 impl Scope<'_> {
+    /// Takes the fuel for one step that handles so many bytes. Nothing, if that was the last.
+    pub fn spend(&self, bytes: usize) -> Option<()> {
+        self.fuel.set(self.fuel.get().saturating_sub(1 + bytes / BYTES_A_STEP));
+        (self.fuel.get() > 0).then_some(())
+    }
+
     /// What a workflow's value can come to. Only a string changes.
     pub fn expand(&self, value: &Value) -> Vec<Value> {
-        let Some(template) = value.as_str().filter(|_| is_open(value)) else { return vec![value.clone()] };
+        let template = self.spend(weight(value)).and(value.as_str()).filter(|_| is_open(value));
+        let Some(template) = template else { return vec![value.clone()] };
         let values = |piece: &Piece| match piece {
             Piece::Text(text) => vec![(*text).into()],
             Piece::Expression(source) => {
@@ -75,15 +95,24 @@ impl Scope<'_> {
         };
         match &syntax::pieces(template.trim())[..] {
             [only] => values(only),
-            pieces => product(pieces.iter().map(values), MAX_VALUES)
+            pieces => self
+                .ways(pieces.iter().map(values).collect(), MAX_VALUES)
                 .and_then(|ways| ways.iter().map(|way| concatenate(way.iter().map(text))).collect())
                 .unwrap_or_else(|| vec![value.clone()]),
         }
     }
 
+    /// As [`product`], and nothing if the fuel would not last.
+    pub fn ways(&self, lists: Vec<Vec<Value>>, limit: usize) -> Option<Vec<Vec<Value>>> {
+        let count = lists.iter().map(Vec::len).fold(1, usize::saturating_mul).min(limit);
+        let heaviest: usize = lists.iter().filter_map(|list| list.iter().map(weight).max()).sum();
+        self.spend(count * heaviest)?;
+        product(lists, limit)
+    }
+
     fn evaluate(&self, expression: &Expression) -> Vec<Value> {
-        let fuel = self.fuel.replace(self.fuel.get().saturating_sub(1));
-        let values = (fuel > 0).then(|| self.try_evaluate(expression)).flatten();
+        let values = (self.fuel.get() > 0).then(|| self.try_evaluate(expression)).flatten();
+        let values = values.filter(|all| self.spend(all.iter().map(weight).sum()).is_some());
         let mut distinct = Vec::new();
         for value in
             values.filter(|all| all.len() <= MAX_VALUES).unwrap_or_else(|| vec![open(expression.source)])
@@ -96,7 +125,9 @@ impl Scope<'_> {
     }
 
     fn try_evaluate(&self, expression: &Expression) -> Option<Vec<Value>> {
-        let ways = |parts: &[&Expression]| product(parts.iter().map(|part| self.evaluate(part)), MAX_VALUES);
+        let ways = |parts: &[&Expression]| {
+            self.ways(parts.iter().map(|part| self.evaluate(part)).collect(), MAX_VALUES)
+        };
         match &expression.form {
             Form::Literal(value) => Some(vec![value.clone()]),
             Form::Context(name) if name.eq_ignore_ascii_case("inputs") => Some(vec![self.inputs.clone()]),

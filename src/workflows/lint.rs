@@ -62,6 +62,13 @@ fn unserved(demand: &Demand, no_fit: &NoFit) -> Finding {
     if demand.is_occasional {
         return Finding::note("with other inputs or conditions", no_fit);
     }
+    if demand.needs_another_system() {
+        return Finding::warning(
+            demand.written(),
+            "no pool serves it, and the dispatcher starts Linux runners",
+            "leave it to other runners, or change its `runs-on`",
+        );
+    }
     let fix = match &no_fit.misfit {
         Misfit::NotOffered(_) if demand.is_tied_to_run() => {
             "add the label to a pool, with a `*` for a part that changes with each run"

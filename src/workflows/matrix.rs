@@ -3,7 +3,7 @@
 use anyhow::{Context as _, Result, ensure};
 use serde_json::{Map, Value};
 
-use super::expression::{Scope, get, is_open, open, product};
+use super::expression::{Scope, get, is_open, open, weight};
 
 /// GitHub's own limit.
 const MAX_LEGS: usize = 256;
@@ -27,12 +27,15 @@ pub fn legs(matrix: &Value, scope: Scope) -> Result<Vec<Value>> {
 fn legs_of(mut keys: Leg, scope: Scope) -> Result<Vec<Value>> {
     let [include, exclude] =
         ["include", "exclude"].map(|key| items(&keys.remove(key).unwrap_or_default(), scope));
-    let axes = keys.iter().map(|(key, values)| {
-        items(values, scope).into_iter().map(|value| (key.clone(), value)).collect::<Vec<_>>()
-    });
-    let ways = product(axes, MAX_COMBINATIONS)
+    let axes = keys.values().map(|values| items(values, scope)).collect();
+    let ways = scope
+        .ways(axes, MAX_COMBINATIONS)
         .with_context(|| format!("its matrix has more than the limit of {MAX_COMBINATIONS} combinations"))?;
-    let mut legs: Vec<Leg> = ways.into_iter().map(Leg::from_iter).filter(|leg| !leg.is_empty()).collect();
+    // Each combination gets every key, and is held against every entry.
+    let each: usize = keys.keys().map(String::len).chain(include.iter().chain(&exclude).map(weight)).sum();
+    scope.spend(ways.len() * each).context("its matrix is too large")?;
+    let named = |way: Vec<Value>| keys.keys().cloned().zip(way).collect();
+    let mut legs: Vec<Leg> = ways.into_iter().filter(|way| !way.is_empty()).map(named).collect();
     legs.retain(|leg| !exclude.iter().filter_map(Value::as_object).any(|unwanted| has_all(leg, unwanted)));
     let too_many = || format!("its matrix has more than GitHub's limit of {MAX_LEGS} jobs");
     ensure!(legs.len() <= MAX_LEGS, too_many());

@@ -17,7 +17,7 @@ use std::{
 use anyhow::{Context as _, Result, bail, ensure};
 use demand::{Asked, Demand};
 pub use draft::draft_pools;
-use expression::{Scope, product, text};
+use expression::{Scope, product, text, weight};
 use file::{CALL, Inputs, Job, Workflow};
 pub use lint::lint;
 use serde_json::Value;
@@ -30,7 +30,7 @@ const MAX_FILES: usize = 1000;
 const MAX_WAYS: usize = 256;
 /// As GitHub has it.
 const MAX_NESTING: usize = 10;
-/// Legs and terms of expressions, in all.
+/// Legs and terms of expressions, in all. A large value counts as several.
 const MAX_STEPS: usize = 1_000_000;
 const MAX_DEMANDS: usize = 10_000;
 
@@ -141,13 +141,20 @@ impl<'a> Walk<'a> {
     }
 
     fn job(&mut self, path: &Path, place: &str, job: &Job, occasion: &Occasion) -> Result<()> {
+        if self.is_spent() {
+            return Ok(());
+        }
+        let declared =
+            occasion.inputs.iter().flat_map(|(name, values)| values.iter().map(|it| name.len() + weight(it)));
+        let copied = declared.sum::<usize>() + weight(&job.with);
         for (index, inputs) in ways_to_set(&occasion.inputs, job)?.iter().enumerate() {
             let occasion =
                 Occasion { is_occasional: occasion.is_occasional || index > 0, ..occasion.clone() };
             let scope = Scope { inputs, matrix: &Value::Null, fuel: self.fuel };
+            scope.spend(copied);
             let matrix = if job.strategy.is_string() { &job.strategy } else { &job.strategy["matrix"] };
             for matrix in &matrix::legs(matrix, scope)? {
-                self.fuel.set(self.fuel.get().saturating_sub(1));
+                scope.spend(copied + place.len());
                 match (&job.runs_on, &job.uses) {
                     _ if self.is_spent() => return Ok(()),
                     (Some(runs_on), _) => {
@@ -205,7 +212,8 @@ impl<'a> Walk<'a> {
             let written = labels.as_array().map_or(std::slice::from_ref(labels), Vec::as_slice);
             let values: Vec<_> = written.iter().map(|label| scope.expand(label)).collect();
             let is_guess = values.iter().filter(|values| values.len() > 1).count() > 1;
-            let ways = product(values, MAX_WAYS)
+            let ways = scope
+                .ways(values, MAX_WAYS)
                 .with_context(|| format!("it has more than the limit of {MAX_WAYS} sets of labels"))?;
             self.survey.demands.extend(ways.iter().map(|way| Demand {
                 place: place.into(),

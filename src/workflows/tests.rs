@@ -173,10 +173,32 @@ fn what_cannot_be_read_or_passes_a_limit_is_reported() {
 }
 
 #[test]
+fn large_values_that_would_be_copied_for_each_leg_are_refused_as_a_whole() {
+    let many = |count, each: &dyn Fn(usize) -> String| Vec::from_iter((0..count).map(each)).join(", ");
+    let (axes, long) = (|count| many(count, &|at| format!("a{at}: [1, 2]")), "x".repeat(200_000));
+    for (runs_on, matrix) in [
+        ("a".into(), format!("{}, long: [{long}]", axes(12))),
+        ("a".into(), format!("{}, {}", axes(12), many(5000, &|at| format!("b{at}: [1]")))),
+        ("a".into(), format!("{}, exclude: [{}]", axes(12), many(5000, &|at| format!("{{ a0: x{at} }}")))),
+        (
+            format!("[{}]", many(500, &|_| "'${{ matrix.a0 }}'".into())),
+            format!("{}, long: [{long}]", axes(3)),
+        ),
+    ] {
+        let text = format!(
+            "on: push\njobs:\n  build: {{ runs-on: {runs_on}, strategy: {{ matrix: {{ {matrix} }} }} }}"
+        );
+        let refusal = try_survey(&[("ci.yml", &text)]).err().unwrap_or_else(|| panic!("{text:.300}"));
+        assert!(refusal.to_string().contains("past the limit"), "{refusal}");
+    }
+}
+
+#[test]
 fn lint_tells_unserved_jobs_from_hosted_occasional_and_unresolved_ones() {
     let survey = survey(&format!(
         "{DISPATCHED}  hosted: {{ runs-on: ubuntu-latest }}
   other: {{ runs-on: vendor-8-core }}
+  desktop: {{ runs-on: [self-hosted, Windows] }}
   typo: {{ runs-on: [self-hosted, gpuu, '${{{{ vars.A }}}}'] }}
   grouped: {{ runs-on: {{ group: lab, labels: self-hosted }} }}"
     ));
@@ -186,6 +208,10 @@ fn lint_tells_unserved_jobs_from_hosted_occasional_and_unresolved_ones() {
         [
             (Verdict::Note, "`${{ vars.a }}`: only a run can resolve this label".into()),
             (Verdict::Note, format!("with other inputs or conditions: {nearest} `in-test`")),
+            (
+                Verdict::Warning,
+                "[self-hosted, windows]: no pool serves it, and the dispatcher starts Linux runners".into()
+            ),
             (Verdict::Warning, "[vendor-8-core]: no pool has any of these labels".into()),
             (Verdict::Warning, "the runner group `lab`: this dispatcher's runners are in `Default`".into()),
             (Verdict::Failed, format!("[${{{{ vars.a }}}}, gpuu, self-hosted]: {nearest} `gpuu`")),

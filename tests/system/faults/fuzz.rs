@@ -16,20 +16,20 @@ use serde_json::{Value, json};
 use super::{limits::check, setting};
 
 /// Words with `|` between them.
-const AWKWARD: &str = "a|Z|İ|ß|é|😀|0|9| |\t|\n|\r|\0|\u{7f}|\u{85}|\u{2028}|\u{feff}|\"|'|\\|$|%|{|}|${|%{|$$|{{|}}|(|[|#|*|,|.|..|/|-|:|=|~";
+pub const AWKWARD: &str = "a|Z|İ|ß|é|😀|0|9| |\t|\n|\r|\0|\u{7f}|\u{85}|\u{2028}|\u{feff}|\"|'|\\|$|%|{|}|${|%{|$$|{{|}}|(|[|#|*|,|.|..|/|-|:|=|~";
 const BACKENDS: &str = "nomad|kubernetes|docker|process";
 
-fn fuzz(cases: u64, case: impl Fn(&mut Rng)) {
+pub fn fuzz(cases: u64, case: impl Fn(&mut Rng)) {
     let failed = (0..cases * setting("FUZZ", 1))
         .filter(|seed| catch_unwind(AssertUnwindSafe(|| case(&mut Rng::with_seed(*seed)))).is_err());
     assert_eq!(failed.take(5).collect::<Vec<_>>(), [0; 0], "these seeds fail");
 }
 
-fn one_of<'a>(random: &mut Rng, words: &'a str) -> &'a str {
+pub fn one_of<'a>(random: &mut Rng, words: &'a str) -> &'a str {
     random.choice(words.split('|').collect::<Vec<_>>()).unwrap()
 }
 
-fn some_of(random: &mut Rng, words: &str, most: usize) -> String {
+pub fn some_of(random: &mut Rng, words: &str, most: usize) -> String {
     (0..random.usize(..=most)).map(|_| one_of(random, words)).collect()
 }
 

@@ -6,6 +6,7 @@ mod limits;
 mod nomad;
 mod outages;
 mod relay;
+mod workflows;
 
 use std::{str::FromStr, time::Instant};
 
