@@ -1,9 +1,9 @@
 //! Carries out what a plan asks for one runner.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context as _, Result};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::{Services, Setup};
 use crate::{
@@ -12,6 +12,8 @@ use crate::{
     model::{BackendKind, Container, Delivery, Fit, JIT_CONFIG_VARIABLE, Metadata, RunnerId, Target},
     plan::{Fate, Launched, Outcome, Step},
 };
+
+const REFUSAL_PAUSE: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Calls {
@@ -31,6 +33,10 @@ impl Calls {
             // No fault of the shape's, and nothing was registered.
             Err(error) if matches!(error.downcast_ref(), Some(github::Error::RateLimited)) => {
                 launched.asked_github = false;
+                // If the allowance does not show the refusal, the next plan would launch again at once.
+                if self.services.github.allowance().registrations > 0 {
+                    sleep(REFUSAL_PAUSE).await;
+                }
                 Some(Fate::Unneeded)
             }
             Err(error) => {

@@ -18,6 +18,8 @@ const READ_BURST: u32 = 50;
 const READ_SPACING: Duration = Duration::from_millis(245);
 /// Reads may take half the hourly quota: this much of that half at once, and the rest as the hour passes.
 const QUOTA_UP_FRONT: f64 = 0.2;
+/// The same, with the reads of the processes before this one. It is more, as each has had to read all anew.
+const QUOTA_UP_FRONT_WITH_RESTARTS: f64 = 0.5;
 /// For each endpoint. The points would allow 180.
 const WRITES_A_MINUTE: usize = 170;
 
@@ -39,11 +41,14 @@ pub struct Budget {
 }
 
 /// The current window of the hourly quota. Enterprise Server may have none.
+#[derive(Clone, Copy)]
 struct Quota {
     limit: u32,
     resets: Instant,
     /// By our reads, those under way included.
     spent: u32,
+    /// By the processes before this one, for all that we know.
+    inherited: u32,
 }
 
 impl Budget {
@@ -85,11 +90,16 @@ impl Budget {
         self.quota.iter_mut().for_each(|quota| quota.spent = quota.spent.saturating_sub(1));
     }
 
-    pub fn note_quota(&mut self, limit: u32, resets: Instant, now: Instant) {
-        // The reset time is in whole seconds, so within one window it seems to wobble.
-        let same_window =
-            self.quota.as_ref().filter(|quota| now < quota.resets && resets < quota.resets + MINUTE);
-        self.quota = Some(Quota { limit, resets, spent: same_window.map_or(0, |quota| quota.spent) });
+    pub fn note_quota(&mut self, limit: u32, remaining: u32, resets: Instant, now: Instant) {
+        let unspent = Quota { limit, resets, spent: 0, inherited: 0 };
+        self.quota = Some(match self.quota {
+            None => unspent.inherit(limit.saturating_sub(remaining), now),
+            // The reset time is in whole seconds, so within one window it seems to wobble.
+            Some(known) if now < known.resets && resets < known.resets + MINUTE => {
+                Quota { limit, resets, ..known }
+            }
+            Some(_) => unspent,
+        });
     }
 
     pub fn allowance(&mut self, now: Instant) -> Allowance {
@@ -145,12 +155,30 @@ impl Budget {
 }
 
 impl Quota {
+    /// GitHub does not say who has `used` the quota. So it counts as ours, or a crash loop would spend it all,
+    /// but only as far as we could have spent it, or the token's other users would leave us blind.
+    fn inherit(self, used: u32, now: Instant) -> Self {
+        let hour_left = self.resets.saturating_duration_since(now).div_duration_f64(HOUR);
+        let most = self.share() * (1.0 - (1.0 - QUOTA_UP_FRONT_WITH_RESTARTS) * hour_left);
+        // One was the request that has just told us.
+        Self { spent: 1, inherited: used.saturating_sub(1).min(most as u32), ..self }
+    }
+
+    fn share(&self) -> f64 {
+        f64::from(self.limit / 2).max(1.0)
+    }
+
     /// When our share will have grown to cover one more read, and `reserve` after it.
     fn affords(&self, reserve: u32, now: Instant) -> Instant {
-        let share = f64::from(self.limit / 2).max(1.0);
-        let reserve = f64::from(reserve).min(share * QUOTA_UP_FRONT / 2.0);
-        let wanted = (f64::from(self.spent) + 1.0 + reserve) / share;
-        let hour_needed = ((wanted - QUOTA_UP_FRONT) / (1.0 - QUOTA_UP_FRONT)).min(1.0);
+        let reserve = f64::from(reserve).min(self.share() * QUOTA_UP_FRONT / 2.0);
+        let wanted = f64::from(self.spent) + 1.0 + reserve;
+        let with_restarts =
+            self.covers(wanted + f64::from(self.inherited), QUOTA_UP_FRONT_WITH_RESTARTS, now);
+        self.covers(wanted, QUOTA_UP_FRONT, now).max(with_restarts)
+    }
+
+    fn covers(&self, reads: f64, up_front: f64, now: Instant) -> Instant {
+        let hour_needed = ((reads / self.share() - up_front) / (1.0 - up_front)).min(1.0);
         if hour_needed <= 0.0 {
             return now;
         }
@@ -185,10 +213,36 @@ mod tests {
     fn reads_take_half_the_quota_and_last_the_whole_hour() {
         let start = Instant::now();
         let mut budget = Budget::new(start);
-        budget.note_quota(5000, start + HOUR, start);
+        budget.note_quota(5000, 4999, start + HOUR, start);
         let reads = greedy_reads(&mut budget, start, HOUR);
         assert!((2490..=2500).contains(&reads.len()), "{}", reads.len());
         assert!(reads.windows(2).all(|pair| pair[1] - pair[0] < Duration::from_secs(2)));
+    }
+
+    #[test]
+    fn reads_take_half_the_quota_however_often_the_process_starts() {
+        for life in [4, 30, 600].map(Duration::from_secs) {
+            let (start, mut used) = (Instant::now(), 0);
+            for born in (0..HOUR.as_secs() / life.as_secs()).map(|lives| start + life * lives as u32) {
+                let mut budget = Budget::new(born);
+                used += 1;
+                budget.note_quota(5000, 5000 - used, start + HOUR, born);
+                used += greedy_reads(&mut budget, born, life).len() as u32;
+            }
+            assert!((2490..=2500).contains(&used), "{used} with lives of {life:?}");
+        }
+    }
+
+    #[test]
+    fn what_others_have_used_of_the_quota_slows_reads_but_does_not_stop_them() {
+        let start = Instant::now();
+        let reads_in_a_minute = |used: u32| {
+            let mut budget = Budget::new(start);
+            budget.note_quota(5000, 5000 - used, start + HOUR / 2, start);
+            greedy_reads(&mut budget, start, MINUTE).len()
+        };
+        assert_eq!(reads_in_a_minute(1500), reads_in_a_minute(1));
+        assert_eq!(reads_in_a_minute(4000), 19);
     }
 
     #[test]

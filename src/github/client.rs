@@ -58,10 +58,15 @@ impl Client {
         if self.budget().silent_until(Instant::now()).is_some() {
             return Err(Error::RateLimited);
         }
-        let client = self.auth.client().await?;
+        let note_setback = |error: &Error| {
+            if let (Error::RateLimited, Some(pause)) = (error, self.auth.pause()) {
+                self.fall_silent(pause, "GitHub gives the App no token for now");
+            }
+        };
+        let client = self.auth.client().await.inspect_err(note_setback)?;
         let mut reply = request.send(&client, &self.api).await?;
         if reply.status == StatusCode::UNAUTHORIZED
-            && let Some(client) = self.auth.replace(&client).await?
+            && let Some(client) = self.auth.replace(&client).await.inspect_err(note_setback)?
         {
             reply = request.send(&client, &self.api).await?;
         }
@@ -77,14 +82,12 @@ impl Client {
     }
 
     fn note_quota(&self, reply: &Reply) {
-        // By GitHub's own clock, so that ours may be wrong. Its `Date` is cut to the second, which errs late.
-        let (clock, now) = (reply.date().unwrap_or_else(Timestamp::now), Instant::now());
-        let Some(reset) = reply.number("x-ratelimit-reset") else { return };
-        let left = Duration::from_secs((i64::from(reset) - clock.as_second()).clamp(1, 3600).unsigned_abs());
+        let (Some(left), now) = (reply.time_to_reset(), Instant::now()) else { return };
         let is_core = reply.header("x-ratelimit-resource").is_none_or(|resource| resource == "core");
         if let Some(limit) = reply.number("x-ratelimit-limit").filter(|_| is_core) {
-            self.budget().note_quota(limit, now + left, now);
-            let figures = reply.number("x-ratelimit-remaining").zip(Timestamp::now().checked_add(left).ok());
+            let remaining = reply.number("x-ratelimit-remaining");
+            self.budget().note_quota(limit, remaining.unwrap_or(limit), now + left, now);
+            let figures = remaining.zip(Timestamp::now().checked_add(left).ok());
             self.budget().reported = figures.map(|(remaining, resets)| Quota { limit, remaining, resets });
         }
         if reply.is_quota_spent() {

@@ -10,6 +10,7 @@ use super::{
     wire,
 };
 
+const PAGE_SIZE: usize = 100;
 /// Far past any list of GitHub's: a group holds at most 10,000 runners.
 const MAX_PAGES: usize = 500;
 
@@ -52,7 +53,7 @@ impl<T: Clone> Pages<T> {
         let (mut pages, mut turn) = (Vec::<Page<T>>::new(), Some(turn));
         while pages.last().is_none_or(|page| page.has_next) {
             // Our own numbers, not the link's address, which a proxy in front of GitHub can get wrong.
-            let path = format!("{path}per_page=100&page={}", pages.len() + 1);
+            let path = format!("{path}per_page={PAGE_SIZE}&page={}", pages.len() + 1);
             if pages.len() == MAX_PAGES {
                 return Err(Error::NoAnswer {
                     call: format!("GET {path}"),
@@ -67,11 +68,16 @@ impl<T: Clone> Pages<T> {
                 Some(known) if reply.status == StatusCode::NOT_MODIFIED => {
                     Page { has_next: has_next || known.has_next, ..known.clone() }
                 }
-                _ => Page {
-                    etag: reply.etag(),
-                    items: reply.json::<wire::Page<W>>()?.items.into_iter().filter_map(&convert).collect(),
-                    has_next,
-                },
+                _ => {
+                    let wire::Page { items, total_count } = reply.json::<wire::Page<W>>()?;
+                    // Without a total, a full page keeps its ETag when another comes to follow it.
+                    let has_next = has_next || (total_count.is_none() && items.len() == PAGE_SIZE);
+                    Page {
+                        etag: reply.etag(),
+                        items: items.into_iter().filter_map(&convert).collect(),
+                        has_next,
+                    }
+                }
             });
         }
         Ok(Self(pages))

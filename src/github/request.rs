@@ -132,6 +132,12 @@ impl Reply {
         self.number("retry-after").map(|seconds| Duration::from_secs(seconds.max(1).into()))
     }
 
+    /// By GitHub's own clock, so that ours may be wrong. Its `Date` is cut to the second, which errs late.
+    pub fn time_to_reset(&self) -> Option<Duration> {
+        let (reset, clock) = (self.number("x-ratelimit-reset")?, self.date().unwrap_or_else(Timestamp::now));
+        Some(Duration::from_secs((i64::from(reset) - clock.as_second()).clamp(1, 3600).unsigned_abs()))
+    }
+
     pub fn is_quota_spent(&self) -> bool {
         self.number("x-ratelimit-remaining") == Some(0)
     }

@@ -107,7 +107,8 @@ impl Installation {
         let (url, refusal) = (&self.site.url, reply.refusal());
         let meaning = match (reply.status, installation) {
             _ if reply.is_rate_limit() => {
-                let pause = reply.retry_after().unwrap_or(DEFAULT_SILENCE);
+                let reset = reply.time_to_reset().filter(|_| reply.is_quota_spent());
+                let pause = reply.retry_after().or(reset).unwrap_or(DEFAULT_SILENCE);
                 return Err(Setback { error: super::Error::RateLimited, pause });
             }
             (StatusCode::UNAUTHORIZED, _) => format!("{private_key} is not a key of the App {id}"),

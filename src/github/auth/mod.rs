@@ -41,6 +41,8 @@ struct SharedState(Arc<Mutex<State>>);
 struct State {
     session: Option<Session>,
     doubted: Option<Instant>,
+    /// The last failure to get a credential, and until when it stands in for another try.
+    failure: Option<(Error, Instant)>,
 }
 
 #[derive(Clone)]
@@ -56,8 +58,6 @@ struct Issuer {
     secrets: Secrets,
     transport: Transport,
     kind: Kind,
-    /// The last failure, and until when it stands in for another try.
-    failure: Option<(Error, Instant)>,
 }
 
 enum Kind {
@@ -77,7 +77,7 @@ impl Auth {
             Login::App(app) => Kind::App(Installation::new(app, settings, secrets, &transport).await?.into()),
         };
         let (state, site, secrets) = (SharedState::default(), settings.site.clone(), secrets.clone());
-        let issuer = Issuer { state: state.clone(), site, secrets, transport, kind, failure: None };
+        let issuer = Issuer { state: state.clone(), site, secrets, transport, kind };
         Ok(Self { state, issuer: Arc::new(issuer.into()) })
     }
 
@@ -97,6 +97,11 @@ impl Auth {
         }
     }
 
+    /// How long until the next try, after a failure to get a credential.
+    pub fn pause(&self) -> Option<Duration> {
+        self.state.lock().failure.as_ref()?.1.checked_duration_since(Instant::now())
+    }
+
     /// Has the next refusal read the credential again, however lately one did.
     pub fn expect_change(&self) {
         self.state.lock().doubted = None;
@@ -109,7 +114,7 @@ impl Auth {
             let is_current =
                 state.session.as_ref().is_some_and(|session| Arc::ptr_eq(&session.client, refused));
             if is_current && state.doubted.is_none_or(|doubted| doubted + DOUBT_PAUSE <= now) {
-                *state = State { session: None, doubted: Some(now) };
+                (state.session, state.doubted) = (None, Some(now));
             }
         }
         Ok(Some(self.client().await?).filter(|client| !Arc::ptr_eq(client, refused)))
@@ -128,19 +133,21 @@ impl SharedState {
 
 impl Issuer {
     async fn renew(&mut self) -> Result<Arc<Octocrab>, Error> {
-        if let Some((error, _)) = self.failure.as_ref().filter(|(_, until)| Instant::now() < *until) {
+        let failure = self.state.lock().failure.clone();
+        if let Some((error, _)) = failure.as_ref().filter(|(_, until)| Instant::now() < *until) {
             return Err(error.clone());
         }
         match self.sign_in().await {
             Ok(session) => {
-                (self.state.lock().session, self.failure) = (Some(session.clone()), None);
+                let mut state = self.state.lock();
+                (state.session, state.failure) = (Some(session.clone()), None);
                 Ok(session.client)
             }
             Err(Setback { error, pause }) => {
-                if self.failure.is_none() && self.state.session().is_some() {
+                if failure.is_none() && self.state.session().is_some() {
                     tracing::warn!(%error, "keeping the credential that we have");
                 }
-                self.failure = Some((error.clone(), Instant::now() + pause));
+                self.state.lock().failure = Some((error.clone(), Instant::now() + pause));
                 Err(error)
             }
         }
