@@ -17,11 +17,13 @@ use super::{
 };
 use crate::{
     config::Config,
-    model::{JobStatus, Phase, Pool, Presence, RunnerId, ShapeName, Wants},
+    model::{JobStatus, Phase, Pool, Presence, RegistrationId, RunnerId, ShapeName, Wants},
 };
 
 /// Long enough for another copy of the dispatcher to finish a launch that we see half of.
 const ORPHAN_GRACE: Duration = Duration::from_secs(3);
+/// A copy makes no more registrations in a minute, so older ones are no launch of its that is under way.
+const MOST_HALF_MADE: usize = 170;
 /// How long a runner of a changed shape may go on starting. The change may be what it lacks.
 const OUTDATED_GRACE: Duration = Duration::from_secs(10);
 /// For runners whose pool is gone.
@@ -34,8 +36,8 @@ const KEEP_FAILED: Duration = Duration::from_secs(3600);
 const REMEMBER: Duration = Duration::from_secs(30);
 
 pub fn review(config: &Config, snapshot: &Snapshot, now: Instant, plan: &mut Plan) {
-    let mut review =
-        Review { config, snapshot, now, kept: latest_failures(snapshot), wants: &mut plan.wants };
+    let (kept, abandoned) = (latest_failures(snapshot), newest_abandoned(snapshot));
+    let mut review = Review { config, snapshot, now, kept, abandoned, wants: &mut plan.wants };
     let decided: HashSet<RunnerId> = plan.actions.iter().map(|(id, _)| id.clone()).collect();
     let standing_by: HashSet<&RunnerId> = plan.standing_by.iter().collect();
     let spare: HashSet<&RunnerId> = plan.spare.iter().collect();
@@ -46,6 +48,8 @@ pub fn review(config: &Config, snapshot: &Snapshot, now: Instant, plan: &mut Pla
         let is_free = match runner.call {
             Call::None => true,
             Call::Resting(until) => until <= now,
+            // What is left of a workload does not wait for GitHub.
+            Call::Refused(until) => until <= now || !runner.takes_room(),
             Call::Launch | Call::CleanUp => false,
         };
         let action = match &runner.fate {
@@ -78,11 +82,20 @@ fn latest_failures(snapshot: &Snapshot) -> HashSet<&RunnerId> {
     latest.into_values().map(|(_, id)| id).collect()
 }
 
+/// Up to which registration those without a workload need no grace. In a crash loop the grace begins
+/// anew each time, and they would pile up without end.
+fn newest_abandoned(snapshot: &Snapshot) -> Option<RegistrationId> {
+    let mut ids: Vec<_> = snapshot.runners.values().filter_map(Runner::unused_registration).collect();
+    let place = ids.len().checked_sub(MOST_HALF_MADE + 1)?;
+    Some(*ids.select_nth_unstable(place).1)
+}
+
 struct Review<'a> {
     config: &'a Config,
     snapshot: &'a Snapshot,
     now: Instant,
     kept: HashSet<&'a RunnerId>,
+    abandoned: Option<RegistrationId>,
     wants: &'a mut Wants,
 }
 
@@ -111,8 +124,11 @@ impl<'a> Review<'a> {
 
         match (&runner.workload.is, runner.work, runner.registration.is) {
             (Workload::None | Workload::Unlisted | Workload::Reported(Phase::Partial), ..) => {
-                let is_sure =
-                    self.knows_workload(runner) && self.has_passed(runner.workload.since, ORPHAN_GRACE);
+                // It takes two listings to be sure that there is none, and the first need not wait for the grace.
+                self.wants.registrations |= runner.registration.is == Registration::Unknown;
+                let is_abandoned = runner.unused_registration().is_some_and(|id| Some(id) <= self.abandoned);
+                let is_sure = self.knows_workload(runner)
+                    && (is_abandoned || self.has_passed(runner.workload.since, ORPHAN_GRACE));
                 let has_vanished = runner.witnessed && runner.work == Work::None;
                 is_sure.then(|| if has_vanished { failed("its workload has vanished") } else { Fate::Orphan })
             }
@@ -162,8 +178,9 @@ impl<'a> Review<'a> {
         let is_read = self.is_read_since(runner.spent.unwrap_or(runner.workload.since));
         let jobless = || failed(format!("it ended without a job: {}", runner.last_words()));
         // The calls below settle it. If they fail, the job that waits for a verdict gets the likely one.
-        if is_read && matches!(runner.call, Call::Resting(_)) && !runner.is_busy() && self.leaves_work(runner)
-        {
+        let has_failed =
+            matches!(runner.call, Call::Resting(until) | Call::Refused(until) if until <= self.now);
+        if is_read && has_failed && !runner.is_busy() && self.leaves_work(runner) {
             return Some(Action::Retire(jobless()));
         }
         // Its secrets and registration need not wait for the reading.
@@ -218,7 +235,9 @@ impl<'a> Review<'a> {
             return self.deregister(runner);
         }
         let is_needless = runner.workload.is == Workload::None && !runner.is_busy();
-        (is_needless && self.has_passed(runner.workload.since, REMEMBER)).then_some(Action::Forget)
+        let removed = (registration.is == Registration::Removed).then_some(registration.since);
+        let last_step = removed.map_or(runner.workload.since, |at| at.max(runner.workload.since));
+        (is_needless && self.has_passed(last_step, REMEMBER)).then_some(Action::Forget)
     }
 
     /// Whether a runner whose registration is gone can be running no job.
@@ -234,6 +253,9 @@ impl<'a> Review<'a> {
     }
 
     fn deregister(&mut self, runner: &Runner) -> Option<Action> {
+        if matches!(runner.call, Call::Refused(until) if self.now < until) {
+            return None;
+        }
         let id = runner.registration.is.id();
         self.wants.registrations |= id.is_none();
         id.map(Step::Deregister).map(Action::Call)

@@ -88,6 +88,8 @@ pub enum Call {
     CleanUp,
     /// The last one did not get through, and the next must wait until then.
     Resting(Instant),
+    /// GitHub would not remove it, as it was busy, and is not asked again until then.
+    Refused(Instant),
 }
 
 /// Why a runner is going.
@@ -182,6 +184,13 @@ impl Runner {
     /// Whether we have removed its workload, and heard nothing of it since.
     pub(super) fn is_removed(&self) -> bool {
         self.was_removed && self.workload.is == Workload::None
+    }
+
+    /// Its registration, if no runner is connected to that and no more than a secret is on the backend.
+    pub(super) fn unused_registration(&self) -> Option<RegistrationId> {
+        let is_half_made = matches!(self.workload.is, Workload::None | Workload::Reported(Phase::Partial));
+        let is_offline = self.registration.is.presence() == Some(Presence::Offline);
+        self.registration.is.id().filter(|_| is_half_made && is_offline)
     }
 
     /// How its workload ended, in the backend's words.
