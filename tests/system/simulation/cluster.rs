@@ -14,7 +14,7 @@ use tokio::{
     time::{Instant, sleep, sleep_until},
 };
 
-use super::{copy::Deployment, fault::Fault, world::World};
+use super::{copy::Deployment, fault::Fault, rules::Shape, world::World};
 
 const PLACEMENT: Duration = Duration::from_millis(50);
 const PULL: Duration = Duration::from_millis(200);
@@ -98,7 +98,9 @@ impl Cluster {
     }
 
     pub fn put_job(&self, world: &Arc<World>, runner: &RunnerId, deployment: Deployment, metadata: Metadata) {
-        let process = tokio::spawn(live(world.clone(), runner.clone())).abort_handle();
+        let process =
+            tokio::spawn(live(world.clone(), runner.clone(), Shape::of_ours(&metadata.profile.labels)))
+                .abort_handle();
         let phase = Phase::Pending { reason: None };
         let mut state = self.state();
         state.workload(runner, deployment).job =
@@ -204,13 +206,15 @@ impl State {
 }
 
 /// A workload's life.
-async fn live(world: Arc<World>, runner: RunnerId) {
+async fn live(world: Arc<World>, runner: RunnerId, shape: Shape) {
+    let has_no_place =
+        || world.suffers(Fault::NoRoom) || (shape != Shape::Big && world.suffers(Fault::NoRoomInOnePool));
     let enter = |phase| world.cluster.state().change(&runner, |job| job.phase = phase);
     sleep(PLACEMENT).await;
-    if world.suffers(Fault::NoRoom) {
+    if has_no_place() {
         enter(Phase::Pending { reason: Some("memory is exhausted".into()) });
     }
-    while world.suffers(Fault::NoRoom) {
+    while has_no_place() {
         sleep(Duration::from_millis(500)).await;
     }
     enter(Phase::Starting { detail: Some("pulling the image".into()) });

@@ -18,7 +18,8 @@ use gha_dispatcher::{
     secrets::Secrets,
     sim::App,
 };
-use tokio::time::{Duration, sleep};
+use http::StatusCode;
+use tokio::time::{Duration, Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 use tracing::Instrument;
@@ -39,7 +40,8 @@ pub enum Deployment {
 pub struct Copy {
     pub link: Arc<Link>,
     sigterm: CancellationToken,
-    webhook: OnceLock<Router>,
+    /// And since when it has been served.
+    webhook: OnceLock<(Router, Instant)>,
 }
 
 impl Copy {
@@ -68,9 +70,12 @@ impl Copy {
     /// A delivery to a copy that is not up is lost.
     pub async fn receive(self: Arc<Self>, delivery: http::Request<Bytes>) {
         self.link.pass(false).await;
-        if let Some(webhook) = self.webhook.get() {
+        if let Some((webhook, since)) = self.webhook.get() {
             let status = webhook.clone().oneshot(delivery.map(Body::from)).await.unwrap().status();
-            self.link.world.referee.require(status.is_success(), || format!("a delivery gets {status}"));
+            // A copy says so while its watch has yet to begin, or has ended.
+            let may_refuse = since.elapsed().is_zero() || self.sigterm.is_cancelled();
+            let is_right = status.is_success() || (may_refuse && status == StatusCode::SERVICE_UNAVAILABLE);
+            self.link.world.referee.require(is_right, || format!("a delivery gets {status}"));
         }
     }
 
@@ -102,7 +107,7 @@ impl Copy {
             sleep(Duration::from_secs(1)).await;
         };
         if let Some(webhook) = github.webhook() {
-            self.webhook.get_or_init(|| webhook);
+            self.webhook.get_or_init(|| (webhook, Instant::now()));
         }
         let backend: Arc<dyn Backend> = Arc::new(MemoryBackend::new(self.link.clone(), config.owner.clone()));
         let services = Services { github, backends: [(BackendKind::Process, backend)].into(), secrets };

@@ -12,7 +12,8 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{
     copy::{Deployment, config},
     fault::Fault,
-    scenario::{START_TIMEOUT, Scenario, Sharing},
+    rules::Sharing,
+    scenario::{START_TIMEOUT, Scenario},
     world::{REPOSITORY, Simulation, World},
 };
 
@@ -31,7 +32,7 @@ impl World {
     }
 
     /// The registrations, beside the one that is not ours, and the workloads.
-    fn parts(&self) -> (usize, usize) {
+    pub fn parts(&self) -> (usize, usize) {
         (self.github.counts().registrations - 1, self.cluster.state().workloads.len())
     }
 
@@ -93,7 +94,10 @@ fn what_a_crash_left_at_any_step_goes_within_8_s_of_start_up() {
         sleep(seconds(1)).await;
         assert_eq!(world.parts(), (2, 4));
         world.start_daemon();
-        sleep(seconds(8)).await;
+        // The rest of the time is for a machine that is slow to start us.
+        sleep(seconds(5)).await;
+        assert_eq!(world.parts(), (0, 1), "all but the runner that hangs without a registration");
+        sleep(seconds(2)).await;
         assert_eq!(world.parts(), (0, 0));
     });
 }

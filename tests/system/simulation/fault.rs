@@ -85,6 +85,8 @@ faults! {
     /// Listings show the workloads as they were when the fault began.
     BackendStaleListings,
     NoRoom,
+    /// Only the runners of the small pool find no place.
+    NoRoomInOnePool,
 
     /// Workloads are placed, and stay in their image pull.
     NeverStarts,

@@ -1,12 +1,13 @@
 //! Our share of GitHub's rate limits.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use gha_dispatcher::sim::{Job, Request, Resource, Route};
+use gha_dispatcher::sim::{Failure, Job, Request, Resource, Route, TokenKind};
 use tokio::time::{Instant, sleep};
 
 use super::{
-    scenario::Scenario,
+    copy::{Deployment, config},
+    scenario::{Scenario, Source},
     world::{REPOSITORY, Simulation, World},
 };
 
@@ -130,4 +131,66 @@ fn a_spent_quota_means_silence_until_the_reset() {
         assert!(requests.iter().all(|request| !silence.contains(&request.at)));
         assert!(world.referee.log().contains("GitHub's rate limit holds until"));
     });
+}
+
+async fn crash_every(world: &Arc<World>, life: Duration, times: usize) {
+    for _ in 0..times {
+        world.start_daemon();
+        sleep(life).await;
+        world.first_copy().kill();
+    }
+}
+
+#[test]
+fn a_crash_loop_keeps_to_our_half_of_the_quota_and_jobs_run_once_it_ends() {
+    Simulation::test(Scenario::quiet(), async |world| {
+        (0..100).for_each(|_| world.queue(Job::hosted("theirs").endless()));
+        crash_every(world, 4 * SECOND, 165).await;
+        let spent = world.github.traffic().quota_spent(Resource::Core);
+        world.start_daemon();
+        let wait = wait_of_a_new_job(world).await;
+        println!("{spent} of the quota in 11 minutes, and then a wait of {wait:?}");
+        assert!(spent <= 1250 + 1250 * 11 / 60 + 1 && world.github.traffic().limits_tripped() == 0);
+        assert!(wait < 20 * SECOND);
+    });
+}
+
+#[test]
+fn unused_registrations_do_not_pile_up_in_a_crash_loop() {
+    Simulation::test(Scenario::quiet(), async |world| {
+        let owner = config(world, Deployment::Ours).owner;
+        for _ in 0..8 {
+            // What a kill leaves of launches that wait for a slow backend.
+            for _ in 0..30 {
+                world.github.register(REPOSITORY, owner.new_runner().as_str(), &["ci"]);
+            }
+            crash_every(world, 2 * SECOND, 1).await;
+        }
+        assert_eq!(world.parts(), (170, 0));
+        // Until GitHub has forgotten those removals.
+        sleep(MINUTE).await;
+        world.start_daemon();
+        sleep(8 * SECOND).await;
+        assert_eq!(world.parts(), (0, 0));
+    });
+}
+
+#[test]
+fn a_rate_limit_on_signing_in_is_waited_out() {
+    for (source, route) in [
+        (Source::Webhook, Route::CreateInstallationToken),
+        (Source::ScaleSet, Route::CreateRegistrationToken),
+    ] {
+        Simulation::test(Scenario { source, is_app: true, ..Scenario::quiet() }, async |world| {
+            world.start_daemon();
+            world.add_webhook();
+            sleep(10 * SECOND).await;
+            world.github.fail(Failure::next(1).on(route).status(429));
+            world.github.expire_tokens(TokenKind::Installation);
+            world.github.expire_tokens(TokenKind::Admin);
+            let wait = wait_of_a_new_job(world).await;
+            assert!((MINUTE..MINUTE + 10 * SECOND).contains(&wait), "{wait:?}");
+            assert!(world.referee.log().matches("launching a runner").count() < 20);
+        });
+    }
 }

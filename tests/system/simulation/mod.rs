@@ -5,6 +5,7 @@
 //! scenario ─ fault ─┐                 ┌─ simulated GitHub
 //!                   copy ─── link ────┤
 //! trial ─ referee ──┘                 └─ backend ─ cluster
+//! stalls  rules
 //! ```
 
 mod backend;
@@ -15,9 +16,11 @@ mod fault;
 mod limits;
 mod link;
 mod referee;
+mod rules;
 mod scenario;
 mod seeds;
 mod sharing;
+mod stalls;
 mod trial;
 mod week;
 mod world;

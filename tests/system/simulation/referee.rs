@@ -24,7 +24,8 @@ use tracing_subscriber::{
 use super::{
     copy::Deployment,
     fault::Fault,
-    scenario::{OUR_LABEL, POOLS, Scenario},
+    rules::{Shape, Sharing},
+    scenario::{OUR_LABEL, Scenario},
     world::{REPOSITORY, World},
 };
 
@@ -40,6 +41,8 @@ pub struct Referee {
     credentials: [String; 5],
     /// How every JIT config begins.
     jit_config: String,
+    /// Unless a test brings its own pools.
+    sharing: Option<Sharing>,
     /// Unless a fault hides a launch from the daemon.
     caps: Option<[usize; 2]>,
     notes: Mutex<Notes>,
@@ -64,6 +67,7 @@ impl Referee {
             credentials: [&github.token(), WEBHOOK_SECRET, "PRIVATE KEY-----", "ghs_", "eyJhbGciOi"]
                 .map(String::from),
             jit_config: sample[..24].into(),
+            sharing: scenario.pools.is_none().then_some(scenario.sharing),
             caps: scenario.faults().all(|fault| !blinds.contains(&fault)).then_some(scenario.max),
             notes: Mutex::default(),
         }
@@ -94,6 +98,8 @@ impl Referee {
     pub fn see_plan(&self, deployment: Deployment, snapshot: &Snapshot, plan: &Plan) {
         if deployment == Deployment::Ours {
             self.notes().records = snapshot.jobs.len() + snapshot.runners.len();
+            let breach = self.sharing.and_then(|sharing| sharing.breach(snapshot, plan));
+            self.require(breach.is_none(), || breach.unwrap_or_default());
         }
         let is_waiting = |status| matches!(status, JobStatus::Queued | JobStatus::Held);
         let waiting = snapshot.jobs.values().filter(|job| is_waiting(job.status)).map(|job| job.id);
@@ -120,18 +126,15 @@ impl Referee {
     }
 
     pub fn see_launch(&self, world: &World) {
+        let Some((sharing, max)) = self.sharing.zip(self.caps) else { return };
         let state = world.cluster.state();
         let ours = state.workloads.values().filter(|it| it.deployment == Deployment::Ours && it.is_live());
-        let pools: Vec<&str> =
-            ours.flat_map(|it| &it.job).map(|job| &*job.metadata.profile.shape.pool).collect();
-        let limit = world.scenario.sharing.limit.filter(|_| self.caps.is_some()).unwrap_or(usize::MAX);
-        self.require(pools.len() <= limit, || format!("{} runners pass the limit of {limit}", pools.len()));
-        for (pool, max) in POOLS.iter().zip(self.caps.into_iter().flatten()) {
-            let count = pools.iter().filter(|name| *name == pool).count();
-            self.require(count <= max, || {
-                format!("pool {pool} has {count} runners, over its `max` of {max}")
-            });
-        }
+        let runners = Vec::from_iter(
+            ours.flat_map(|it| &it.job).map(|job| Shape::of_ours(&job.metadata.profile.labels)),
+        );
+        let cap = Shape::ALL.into_iter().find_map(|shape| sharing.passed_cap(max, shape, &runners));
+        let passed = cap.or(sharing.excess(&runners));
+        self.require(passed.is_none(), || format!("the runners {runners:?} pass the bound on {passed:?}"));
     }
 
     /// A daemon is about to end a workload.

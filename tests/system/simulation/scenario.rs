@@ -7,7 +7,10 @@ use gha_dispatcher::sim::{
     self, App, Behaviour, Job, Log, Pairing, Quirks, ScaleSetQuirks, WebhookQuirks, Workflow,
 };
 
-use super::fault::{Fault, Strike};
+use super::{
+    fault::{Fault, Strike},
+    rules::{Shape, Sharing},
+};
 
 /// Every runner of ours carries this label, and no other runner does.
 pub const OUR_LABEL: &str = "ci";
@@ -32,19 +35,6 @@ pub struct Scenario {
     pub pools: Option<String>,
     pub runs: Vec<Run>,
     pub strikes: Vec<Strike>,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Sharing {
-    /// In the small pool.
-    pub warm: usize,
-    /// On the runners of both pools together.
-    pub limit: Option<usize>,
-    /// Of the big pool, as is its priority.
-    pub reserve: usize,
-    pub priority: i32,
-    /// From the small pool to the big one.
-    pub has_fallback: bool,
 }
 
 /// How the daemon learns of jobs.
@@ -104,18 +94,23 @@ impl Scenario {
         }
         // The fewer the faults, the tighter the times to which the seed is held.
         let faults = pick(random, [0, 1, 1, 1, 2, 2, 3, 3, 4, 6]);
+        let mut strikes: Vec<Strike> = (0..faults).map(|_| strike(source, &runs, random)).collect();
+        let sharing = if random.bool() { sharing(source, random) } else { Sharing::default() };
+        if let Some(first) = strikes.first_mut().filter(|_| sharing.has_fallback && random.bool()) {
+            first.fault = Fault::NoRoomInOnePool;
+        }
         Self {
             seed,
             github: github(random),
             source,
             poll_interval: Duration::from_secs(if source == Source::Webhook { 15 } else { 2 }),
-            sharing: if random.u8(..3) == 0 { sharing(source, random) } else { Sharing::default() },
+            sharing,
             is_app: random.u8(..6) == 0,
             idle_timeout: Duration::from_secs(pick(random, [1, 5, 5, 30])),
             max: [pick(random, [1, 2, 50]), pick(random, [1, 3])],
             has_neighbour,
             pools: None,
-            strikes: (0..faults).map(|_| strike(source, &runs, random)).collect(),
+            strikes,
             runs,
         }
     }
@@ -149,9 +144,16 @@ impl Scenario {
 
     fn usual_pools(&self) -> String {
         let Self { idle_timeout, max: [small, big], .. } = self;
-        let Sharing { warm, limit, reserve, priority, has_fallback } = self.sharing;
-        let own_label = if self.source == Source::ScaleSet { "small" } else { "run=*" };
-        let limits = limit.map_or(String::new(), |limit| format!("[limits]\nrunners = {limit}"));
+        let Sharing { warm, most_large, reserve, priority, has_fallback, .. } = self.sharing;
+        let [small_size, large_size, big_size] = Shape::ALL.map(Shape::keys);
+        let large =
+            Vec::from_iter(large_size.into_iter().chain(most_large.map(|most| format!("max = {most}"))));
+        let (own_label, choice) = match self.source {
+            Source::ScaleSet => ("small", String::new()),
+            _ => ("run=*", format!("choices.size.large = {{ {} }}", large.join(", "))),
+        };
+        let (limits, [small_size, big_size]) =
+            (self.sharing.limits_table(), [small_size, big_size].map(|keys| keys.join("\n")));
         let fallback = if has_fallback { "fallback = 'big'\nfallback_after = '3s'" } else { "" };
         let common = format!(
             "command = ['run.sh']
@@ -163,12 +165,15 @@ impl Scenario {
             [pools.small]
             labels = ['ci', '{own_label}']
             max = {small}
+            {small_size}
+            {choice}
             warm = {warm}
             {fallback}
             {common}
             [pools.big]
             labels = ['ci', 'big']
             max = {big}
+            {big_size}
             priority = {priority}
             reserve = {reserve}
             env.NPM_TOKEN.env = 'NPM_TOKEN'
@@ -183,12 +188,6 @@ impl Scenario {
         pools.small = { labels = ['theirs'], command = ['run.sh'], idle_timeout = '5s' }"
             .into()
     }
-}
-
-/// The index into [`POOLS`] of the pool that we launch from for these labels.
-pub fn pool_for(labels: &[String]) -> Option<usize> {
-    let has = |label: &str| labels.iter().any(|own| own.eq_ignore_ascii_case(label));
-    ((has(OUR_LABEL) || has("small")) && !has("unoffered")).then(|| has("big").into())
 }
 
 fn github(random: &mut Rng) -> sim::Settings {
@@ -226,14 +225,19 @@ fn github(random: &mut Rng) -> sim::Settings {
 }
 
 fn sharing(source: Source, random: &mut Rng) -> Sharing {
-    let (limit, reserve) = pick(random, [(None, 0), (Some(1), 0), (Some(3), 0), (Some(3), 1)]);
-    Sharing {
+    let mut limit = |low, high| pick(random, [None, None, None, Some(low), Some(high), Some(high)]);
+    let sharing = Sharing {
+        limits: [limit(1, 3), limit(3, 5), limit(3, 6)],
+        most_large: limit(1, 2),
+        per_repository: pick(random, [None, None, None, None, Some(1), Some(3)]),
         warm: random.usize(..=1),
-        limit,
-        reserve,
+        reserve: 0,
         priority: random.i32(-1..=1),
         has_fallback: random.bool() && source != Source::ScaleSet,
-    }
+    };
+    let reserved = Sharing { reserve: 1, ..sharing };
+    let is_sound = sharing.has_limits() && reserved.excess(&[Shape::Large]).is_none();
+    if is_sound && random.bool() { reserved } else { sharing }
 }
 
 fn run(source: Source, random: &mut Rng) -> Run {
@@ -255,7 +259,7 @@ fn job(name: &str, source: Source, random: &mut Rng) -> Job {
     let labels: &[&str] = match source {
         // GitHub would give a job that fits both sets to either.
         Source::ScaleSet => pick(random, [&["small"], &["CI", "small"], &["ci", "big"]]),
-        _ => pick(random, [&["ci"], &["CI"], &["ci", "big"], &["ci", "run={run_id}"]]),
+        _ => pick(random, [&["ci"], &["CI"], &["ci", "big"], &["ci", "large"], &["ci", "run={run_id}"]]),
     };
     // Some jobs fit between two polls, and some outlast the timeouts.
     let longest = pick(random, [0, 1, 1, 5, 5, 10, 10, 45]);

@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use gha_dispatcher::sim::{JobState, Status};
 use tokio::{
     task::JoinSet,
     time::{Instant, sleep},
@@ -13,7 +12,9 @@ use super::{
     cluster::Workload,
     copy::{Copy, Deployment, config},
     fault::Fault,
-    scenario::{OUR_LABEL, POOLS, Scenario, Source, pool_for},
+    rules::Shape,
+    scenario::{OUR_LABEL, POOLS, Scenario, Source},
+    stalls::Stalls,
     world::{REPOSITORY, Simulation, World},
 };
 
@@ -44,7 +45,7 @@ pub fn run(scenario: Scenario) -> (Result<Recovery, String>, String) {
 async fn play(world: &Arc<World>) -> Result<Recovery, String> {
     let mut script = set_stage(world);
     let (mut recovery, mut stalls) = (Recovery::default(), Stalls::new());
-    let (referee, longest_stall) = (&world.referee, longest_stall(&world.scenario));
+    let referee = &world.referee;
     let mut last_work = Instant::now();
     loop {
         sleep(STEP).await;
@@ -52,9 +53,7 @@ async fn play(world: &Arc<World>) -> Result<Recovery, String> {
         while let Some(played) = script.try_join_next() {
             played.unwrap();
         }
-        let stall = stalls.measure(world);
-        recovery.stall = recovery.stall.max(stall);
-        referee.require(stall <= longest_stall, || format!("promise 1: a job has stalled for {stall:?}"));
+        recovery.stall = recovery.stall.max(stalls.check(world));
 
         if !script.is_empty() || world.calm_since().is_none() || world.github.counts().unfinished_runs > 0 {
             last_work = Instant::now();
@@ -105,55 +104,6 @@ fn set_stage(world: &Arc<World>) -> JoinSet<()> {
     script
 }
 
-fn longest_stall(scenario: &Scenario) -> Duration {
-    Duration::from_secs(match (scenario.strikes.len(), scenario.source) {
-        // GitHub sends no delivery for some approvals, which leaves them to the sweep.
-        (0, Source::Webhook) => 40,
-        (0, _) => 15,
-        // The longest back-off or the time between two listings of the backend, and a start deadline.
-        (1, _) => 100,
-        _ => 150,
-    })
-}
-
-/// For each pool, when it last had no call to start a job, or did start one.
-struct Stalls([Instant; POOLS.len()]);
-
-impl Stalls {
-    fn new() -> Self {
-        Self([Instant::now(); _])
-    }
-
-    fn measure(&mut self, world: &World) -> Duration {
-        let (now, calm, scenario) = (Instant::now(), world.calm_since(), &world.scenario);
-        // A job whose runner died takes up a scale set's capacity until GitHub gives up on it.
-        let counts_the_dead = scenario.source == Source::ScaleSet;
-        world.github.inspect(|github| {
-            let running = github
-                .jobs()
-                .filter(|job| job.status == Status::InProgress && (!job.killed || counts_the_dead));
-            let busy: Vec<usize> =
-                running.filter_map(|job| pool_for(&github.registration(job.runner_id?)?.labels)).collect();
-            let (limit, busy_in) =
-                (scenario.sharing.limit, |pool| busy.iter().filter(|it| **it == pool).count());
-            let unused_reserve = scenario.sharing.reserve.saturating_sub(busy_in(1));
-            for (pool, since) in self.0.iter_mut().enumerate() {
-                let has_room = busy_in(pool) < scenario.max[pool]
-                    && limit
-                        .is_none_or(|limit| busy.len() + if pool == 0 { unused_reserve } else { 0 } < limit);
-                let is_for_pool = |job: &JobState| pool_for(&job.labels) == Some(pool);
-                let is_called_for =
-                    has_room && github.jobs().any(|job| job.status == Status::Queued && is_for_pool(job));
-                // Under a shared limit, the other pool's jobs may come first.
-                let rivals = github.jobs().filter(|job| limit.is_some() || is_for_pool(job));
-                let excused = calm.filter(|_| is_called_for).unwrap_or(now).max(*since);
-                *since = rivals.filter_map(|job| job.started_at).fold(excused, Instant::max);
-            }
-        });
-        self.0.iter().map(|since| now - *since).max().unwrap_or_default()
-    }
-}
-
 /// The runners that may stay, since they are as many as the small pool keeps warm.
 fn warm_runners(world: &World) -> Vec<String> {
     let is_warm = |workload: &Workload| {
@@ -202,7 +152,7 @@ async fn stay_at_rest(world: &World) {
     referee.require(litter(world).is_none(), || format!("promise 3: {:?} has come back", litter(world)));
     let warm = world.scenario.sharing.warm;
     referee.require(warm_runners(world).len() == warm, || "a warm runner is missing".into());
-    referee.require(records <= POOLS.len() + warm, || format!("the daemon still has {records} records"));
+    referee.require(records <= Shape::ALL.len() + warm, || format!("the daemon still has {records} records"));
 }
 
 /// The row of the report under which a scenario counts.
