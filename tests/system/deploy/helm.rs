@@ -90,7 +90,7 @@ async fn the_chart_runs_jobs_in_another_namespace_through_an_upgrade_to_standby(
 async fn the_set_up_without_the_chart_lets_the_dispatchers_account_create_jobs() {
     let shell = Shell::new().envs(administrator());
     let changes = [("ci-runners", "by-hand"), ("gha-dispatcher run", "gha-dispatcher check")];
-    shell.run(example("kubernetes", "create rolebinding"), &changes).await;
+    shell.run(example("kubernetes", "create namespace"), &changes).await;
     let ask = "kubectl -n by-hand auth can-i create jobs --as system:serviceaccount:ci:gha-dispatcher";
     eventually("the Role holds", async || attempt(&mut shell.command(ask)).await.is_ok()).await;
 }

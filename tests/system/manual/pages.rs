@@ -36,9 +36,14 @@ pub fn blocks() -> impl Iterator<Item = &'static Block> {
 /// The one block of docs/`page`.md that has `words`. Call it with literals: they are how
 /// [`Block::is_taken_by_a_test`] knows.
 pub fn example(page: &str, words: &str) -> &'static str {
-    let found: Vec<_> = blocks().filter(|block| block.answers_to(page, words)).collect();
+    &only_block(page, words).text
+}
+
+fn only_block(page: &str, words: &str) -> &'static Block {
+    let path = PathBuf::from(format!("docs/{page}.md"));
+    let found: Vec<_> = blocks().filter(|block| block.page == path && block.text.contains(words)).collect();
     let [block] = found[..] else { panic!("{} blocks of docs/{page}.md have `{words}`", found.len()) };
-    &block.text
+    block
 }
 
 /// Every file under `directory`.
@@ -86,13 +91,9 @@ impl Block {
     pub fn is_taken_by_a_test(&self) -> bool {
         let mut calls = TESTS.iter().flat_map(|source| source.split("example(\"").skip(1));
         calls.any(|call| match call.splitn(4, '"').collect::<Vec<_>>()[..] {
-            [page, _, words, _] => self.answers_to(page, words),
+            [page, _, words, _] => std::ptr::eq(self, only_block(page, words)),
             _ => false,
         })
-    }
-
-    fn answers_to(&self, page: &str, words: &str) -> bool {
-        self.page == Path::new(&format!("docs/{page}.md")) && self.text.contains(words)
     }
 }
 
