@@ -79,7 +79,7 @@ impl<'a> Room<'a> {
         let (shape, pool) = (&*fit.shape, pool_of(self.config, fit));
         self.check_readiness(shape)?;
         self.check_caps(shape, pool)?;
-        self.check_backoff(shape)?;
+        self.check_backoff(shape, true)?;
         self.shortages(shape).last().map_or(Ok(()), Err)?;
         if self.registrations == 0 {
             return Err(Reason::RateLimit { refused_until: self.snapshot.allowance.refused_until });
@@ -90,18 +90,13 @@ impl<'a> Room<'a> {
         Ok(())
     }
 
-    /// Keeps what is scarce from a runner that no job may come for: registrations, and a failing shape's one probe.
+    /// Keeps what is scarce from a runner that no job may come for: the last registrations, and a
+    /// failing shape's one probe.
     pub fn check_slack(&self, shape: &Shape) -> Result<(), Reason> {
-        let streak = self.snapshot.streaks.get(&shape.name);
-        if let Some((streak, backoff)) = streak.and_then(|streak| Some((streak, streak.backoff?))) {
-            let failure = streak.last_cause.clone();
-            return Err(Reason::BackOff { shape: shape.name.clone(), delay: backoff.delay, failure });
+        if self.registrations <= REGISTRATIONS_KEPT {
+            return Err(Reason::RateLimit { refused_until: None });
         }
-        if self.registrations > REGISTRATIONS_KEPT {
-            Ok(())
-        } else {
-            Err(Reason::RateLimit { refused_until: None })
-        }
+        self.check_backoff(shape, false)
     }
 
     /// Keeps later claims from whatever a runner of `fit` lacks.
@@ -147,12 +142,12 @@ impl<'a> Room<'a> {
         }
     }
 
-    fn check_backoff(&self, shape: &Shape) -> Result<(), Reason> {
+    fn check_backoff(&self, shape: &Shape, may_probe: bool) -> Result<(), Reason> {
         let streak = self.snapshot.streaks.get(&shape.name);
         let Some((streak, backoff)) = streak.and_then(|streak| Some((streak, streak.backoff?))) else {
             return Ok(());
         };
-        if self.now < backoff.since + backoff.delay || self.probing.contains(&shape.name) {
+        if !may_probe || self.now < backoff.since + backoff.delay || self.probing.contains(&shape.name) {
             let failure = streak.last_cause.clone();
             return Err(Reason::BackOff { shape: shape.name.clone(), delay: backoff.delay, failure });
         }

@@ -16,9 +16,7 @@ fn world(keys: &str) -> World {
 
 impl World {
     fn expect(&mut self, labels: &[&str], count: usize) {
-        let labels = labels.iter().collect();
-        self.snapshot.expected =
-            vec![Expected { run: RUN, repository: "o/r".into(), is_public: false, labels, count }];
+        self.snapshot.expected = vec![expected(labels, count)];
     }
 
     fn launches(&mut self) -> Vec<Cause> {

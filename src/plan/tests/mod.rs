@@ -43,6 +43,16 @@ struct World {
     next_id: u64,
 }
 
+fn expected(labels: &[&str], count: usize) -> Expected {
+    Expected {
+        run: RunId(1),
+        repository: "o/r".into(),
+        is_public: false,
+        labels: labels.iter().collect(),
+        count,
+    }
+}
+
 /// How far a runner has come.
 #[derive(Clone, Copy, Debug)]
 enum Stage {

@@ -8,18 +8,26 @@ fn world(pools: &str) -> World {
     World::with(&format!("{HEAD}{pools}"))
 }
 
+/// Jobs of three kinds are expected for ever, which matters to the pools that have `ahead`.
+fn expecting(pools: &str) -> World {
+    let mut world = world(pools);
+    world.snapshot.expected = [1, 4, 5].map(|set| expected(LABEL_SETS[set], 2)).into();
+    world
+}
+
 /// The pools of [`CONFIG`], with every rule on. A small runner has 1 core, and a big one 3 or 4.
 fn configs() -> impl Strategy<Value = String> {
-    (3..9u64, 6..14u64, 0..3usize, -1..2i32, 0..3usize, 1..4usize).prop_map(
-        |(runners, cpu, reserve, priority, warm, cap)| {
+    (3..9u64, 6..14u64, 0..3usize, -1..2i32, 0..3usize, 1..4usize, any::<bool>()).prop_map(
+        |(runners, cpu, reserve, priority, warm, cap, ahead)| {
             format!(
                 "limits = {{ runners = {runners}, cpu = {cpu} }}
-             pools.small = {{ labels = ['ci', 'run=*'], max = 4, reserve = {reserve}, warm = {warm} }}
+             pools.small = {{ labels = ['ci', 'run=*'], max = 4, reserve = {reserve}, warm = {warm}, ahead = {ahead} }}
              [pools.big]
              labels = ['ci', 'big', 'run=*']
              cpu = 3
              priority = {priority}
              warm = 1
+             ahead = {ahead}
              choices.arch = {{ x86.default = true, arm = {{ cpu = 4, max = {cap} }} }}"
             )
         },
@@ -79,7 +87,7 @@ proptest! {
     /// A scene may begin over a limit, as after a reload. Then nothing may be added to it.
     #[test]
     fn no_limit_is_passed_and_no_reserve_taken(config in configs(), scene in scenes()) {
-        let (mut world, _) = scene.build_in(world(&config));
+        let (mut world, _) = scene.build_in(expecting(&config));
         let (limit, arm) = (world.config.limits.total, Label::from("arm"));
         let cap = world.config.pools.get("big").unwrap().caps[&arm] as u64;
         let with_arm = |world: &World| world.taken(|profile| profile.labels.contains(&arm))[Resource::Runners];
@@ -95,15 +103,15 @@ proptest! {
 
     #[test]
     fn planning_twice_adds_no_runner(config in configs(), scene in scenes()) {
-        let (mut world, _) = scene.build_in(world(&config));
+        let (mut world, _) = scene.build_in(expecting(&config));
         let retired = world.step().actions.iter().any(|(_, action)| matches!(action, Action::Retire(_)));
         prop_assert!(retired || world.step().launches.is_empty());
     }
 
     #[test]
     fn every_job_that_fits_is_served_in_the_end(config in configs(), jobs in vec(0..FITTING, 1..20)) {
-        let mut world = world(&config);
-        // The warm runners are there first.
+        let mut world = expecting(&config);
+        // Warm runners, and those started ahead, are there first.
         world.work();
         for labels in &jobs {
             world.job(LABEL_SETS[*labels], None);
