@@ -243,7 +243,7 @@ impl Snapshot {
         match outcome {
             Outcome::Launched(launched) => self.conclude_launch(id, launched, now),
             Outcome::Deregistered(Removal::Busy) => {
-                runner.call = Call::Resting(now + RETRY_BUSY_AFTER);
+                runner.call = Call::Refused(now + RETRY_BUSY_AFTER);
                 if let Some(registration) = runner.registration.is.id() {
                     self.note_presence(id, Registration::Listed(registration, Presence::Busy), now);
                 }

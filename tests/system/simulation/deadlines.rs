@@ -5,7 +5,7 @@ use std::time::Duration;
 use gha_dispatcher::{
     model::{BackendKind, BackendReport, Metadata, Observed, Phase, RegistrationId},
     plan::{Action, Fate, Plan, Snapshot},
-    sim::{Conduct, Failure, Job, Route, State},
+    sim::{Conclusion, Conduct, Failure, Job, Route, State},
 };
 use tokio::time::{Instant, sleep, timeout};
 
@@ -64,6 +64,25 @@ fn all_of_a_runner_goes_within_5_s_of_its_end() {
             assert_eq!((world.parts(), world.launches().len()), ((0, 0), 3));
         });
     }
+}
+
+#[test]
+fn a_runner_that_took_a_job_as_it_was_retired_goes_within_5_s_of_its_end_too() {
+    Simulation::test(Scenario { idle_timeout: seconds(5), ..Scenario::quiet() }, async |world| {
+        // So it seems idle when GitHub has long given it the job.
+        world.github.faults(|faults| faults.stale_busy = seconds(600));
+        world.start_daemon();
+        let run = world.github.queue(REPOSITORY, Job::new("first", ["ci"]));
+        world.within(seconds(5), "a runner is made", |github| github.counts().registered == 2).await;
+        world.github.cancel(run);
+        sleep(seconds(4)).await;
+        world.github.fail(Failure::lasting(seconds(600)).on(Route::ListJobs));
+        world.queue(Job::new("second", ["ci"]).endless());
+        world.within(seconds(15), "it is retired", |_| world.logs("Deregistered(Busy)")).await;
+        world.github.finish(world.github.job("second").unwrap().id, Conclusion::Success);
+        sleep(seconds(5)).await;
+        assert!(world.cluster.state().workloads.values().all(|workload| workload.jit_config.is_none()));
+    });
 }
 
 #[test]
