@@ -8,6 +8,7 @@
 //! stalls  rules
 //! ```
 
+mod ahead;
 mod backend;
 mod cluster;
 mod copy;

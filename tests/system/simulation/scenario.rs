@@ -8,6 +8,7 @@ use gha_dispatcher::sim::{
 };
 
 use super::{
+    ahead::seeds::add_forecasts,
     fault::{Fault, Strike},
     rules::{Shape, Sharing},
 };
@@ -24,6 +25,8 @@ pub struct Scenario {
     pub source: Source,
     pub poll_interval: Duration,
     pub sharing: Sharing,
+    /// Whether both pools start runners ahead.
+    pub ahead: bool,
     /// Whether the daemon signs in as an App, and not with a personal token.
     pub is_app: bool,
     pub idle_timeout: Duration,
@@ -73,6 +76,7 @@ impl Scenario {
             source: Source::Poll,
             poll_interval: Duration::from_secs(2),
             sharing: Sharing::default(),
+            ahead: false,
             is_app: false,
             idle_timeout: Duration::from_secs(30),
             max: [50, 50],
@@ -99,8 +103,9 @@ impl Scenario {
         if let Some(first) = strikes.first_mut().filter(|_| sharing.has_fallback && random.bool()) {
             first.fault = Fault::NoRoomInOnePool;
         }
-        Self {
+        add_forecasts(Self {
             seed,
+            ahead: false,
             github: github(random),
             source,
             poll_interval: Duration::from_secs(if source == Source::Webhook { 15 } else { 2 }),
@@ -112,7 +117,7 @@ impl Scenario {
             pools: None,
             strikes,
             runs,
-        }
+        })
     }
 
     pub fn faults(&self) -> impl Iterator<Item = Fault> {
@@ -143,7 +148,7 @@ impl Scenario {
     }
 
     fn usual_pools(&self) -> String {
-        let Self { idle_timeout, max: [small, big], .. } = self;
+        let Self { ahead, idle_timeout, max: [small, big], .. } = self;
         let Sharing { warm, most_large, reserve, priority, has_fallback, .. } = self.sharing;
         let [small_size, large_size, big_size] = Shape::ALL.map(Shape::keys);
         let large =
@@ -157,6 +162,7 @@ impl Scenario {
         let fallback = if has_fallback { "fallback = 'big'\nfallback_after = '3s'" } else { "" };
         let common = format!(
             "command = ['run.sh']
+            ahead = {ahead}
             start_timeout = '{START_TIMEOUT:?}'
             idle_timeout = '{idle_timeout:?}'"
         );
