@@ -12,7 +12,7 @@ use futures::FutureExt;
 use gha_dispatcher::{
     backend::Backend,
     config::Config,
-    daemon::{Daemon, Services, Setup},
+    daemon::{Controls, Daemon, Services, Setup},
     github::{self, Transport},
     model::BackendKind,
     secrets::Secrets,
@@ -39,6 +39,7 @@ pub enum Deployment {
 
 pub struct Copy {
     pub link: Arc<Link>,
+    pub controls: Controls,
     sigterm: CancellationToken,
     /// And since when it has been served.
     webhook: OnceLock<(Router, Instant)>,
@@ -48,6 +49,7 @@ impl Copy {
     pub fn start(world: &Arc<World>, deployment: Deployment) -> Arc<Self> {
         let copy = Arc::new(Self {
             link: Link::new(world, deployment),
+            controls: Controls::default(),
             sigterm: CancellationToken::new(),
             webhook: OnceLock::new(),
         });
@@ -112,7 +114,7 @@ impl Copy {
         let backend: Arc<dyn Backend> = Arc::new(MemoryBackend::new(self.link.clone(), config.owner.clone()));
         let services = Services { github, backends: [(BackendKind::Process, backend)].into(), secrets };
         let referee = world.referee.clone();
-        Daemon::new(Setup::new(config).unwrap(), services)
+        Daemon::controlled(Setup::new(config).unwrap(), services, self.controls.clone())
             .observed_by(move |snapshot, plan| referee.see_plan(deployment, snapshot, plan))
             .run(self.sigterm.cancelled())
             .await;

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use gha_dispatcher::sim::{self, Job, Log, Workflow};
+use gha_dispatcher::{
+    report::metrics,
+    sim::{self, Job, Log, Workflow},
+};
 use tokio::time::sleep;
 
 use super::{
@@ -34,10 +37,15 @@ async fn work(world: &World, runs: usize) {
     sleep(Duration::from_secs(120)).await;
 }
 
+async fn metric_series(world: &World) -> usize {
+    let page = world.first_copy().controls.desk.ask(|view| metrics::render(Some(view))).await.unwrap();
+    page.lines().filter(|line| !line.starts_with('#')).count()
+}
+
 /// How the heap grew over each of `periods`. It holds the daemon, its poller and the simulated world.
 fn growth(periods: usize, runs: usize) -> Vec<i64> {
     let github = sim::Settings { log: Log::Counters, keep_finished_runs: 10, ..Scenario::quiet().github };
-    let simulation = Simulation::new(Scenario { github, ..Scenario::quiet() });
+    let simulation = Simulation::new(Scenario { github, ahead: true, ..Scenario::quiet() });
     let (world, runtime) = (&simulation.world, &simulation.runtime);
     runtime.block_on(async { world.start_daemon() });
     let runs = |period| if period == 0 { runs.max(FIRST_RUNS) } else { runs };
@@ -48,11 +56,12 @@ fn growth(periods: usize, runs: usize) -> Vec<i64> {
         });
         assert_eq!(world.referee.verdict(), Ok(()));
         assert_eq!((world.referee.notes().records, world.cluster.state().workloads.len()), (0, 0));
-        heap.bytes_current
+        (heap.bytes_current, runtime.block_on(metric_series(world)))
     };
-    let growth = (0..periods).map(period).collect();
+    let (growth, series): (_, Vec<_>) = (0..periods).map(period).unzip();
     let counts = world.github.counts();
-    println!("{} jobs; the heap grew by {growth:?} bytes", counts.succeeded);
+    println!("{} jobs; the heap grew by {growth:?} bytes; {series:?} metric series", counts.succeeded);
+    assert!(series.iter().all(|count| *count == series[0]));
     let jobs = (0..periods).map(runs).sum::<usize>() * JOBS_A_RUN;
     assert_eq!((counts.succeeded, world.github.traffic().limits_tripped()), (jobs, 0));
     growth
