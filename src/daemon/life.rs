@@ -42,6 +42,6 @@ pub async fn serve(
     };
     tokio::select! {
         () = work => Ok(()),
-        never = reload::follow(reloads, &current) => match never {},
+        never = reload::follow(reloads, &current, &controls.status) => match never {},
     }
 }

@@ -4,10 +4,10 @@ use std::{convert::Infallible, future::pending, pin::pin, sync::Arc};
 
 use anyhow::{Context as _, Result, ensure};
 use futures::{Stream, StreamExt};
-use tokio::sync::watch;
+use tokio::{sync::watch, time::Instant};
 use tracing::{error, info};
 
-use super::{Calls, Services, Setup};
+use super::{Calls, Services, Setup, Status};
 use crate::{
     backend,
     config::{self, Config},
@@ -20,11 +20,15 @@ use crate::{
 pub async fn follow(
     reloads: impl Stream<Item = Result<Setup>>,
     current: &watch::Sender<Calls>,
+    status: &watch::Sender<Status>,
 ) -> Infallible {
     let mut reloads = pin!(reloads);
     while let Some(setup) = reloads.next().await {
         let old = current.borrow().clone();
-        match async { succeed(&old, setup?).await }.await {
+        let outcome = async { succeed(&old, setup?).await }.await.map_err(|error| format!("{error:#}"));
+        let refusal = outcome.as_ref().err().map(|cause| (Instant::now(), cause.as_str().into()));
+        status.send_modify(|status| status.refused_reload = refusal);
+        match outcome {
             Ok(new) => {
                 if Arc::ptr_eq(&old.services.github, &new.services.github) {
                     new.services.github.reconfigure(&new.setup.config);
@@ -32,7 +36,7 @@ pub async fn follow(
                 current.send_replace(new);
                 info!("reloaded the config");
             }
-            Err(error) => error!(cause = format!("{error:#}"), "the reload is refused; the old config stays"),
+            Err(cause) => error!(cause, "the reload is refused; the old config stays"),
         }
     }
     pending().await

@@ -4,6 +4,7 @@ use gha_dispatcher::{
     report::{Report, Stint},
     sim::Job,
 };
+use nix::sys::signal::Signal;
 
 use super::{HOSTILE, get, on_host};
 use crate::support::{Scene, eventually_some, pool};
@@ -85,6 +86,28 @@ async fn status_shows_each_list_and_exits_with_3_for_a_problem() {
     let report: Report = serde_json::from_str(&json).unwrap();
     assert_eq!((code, &*report.problems[0].code, &*report.queue.rows[0].job.name), (3, "no_pool", "typo"));
     assert_eq!((report.reasons["pool_full"], report.reasons["no_pool"]), (3, 1));
+}
+
+#[tokio::test]
+async fn a_refused_reload_is_a_problem_until_one_goes_through() {
+    let mut trial = on_host().await.start();
+    trial.reports("it is active", |_| true).await;
+    let path = trial.dispatcher().setup.config_path();
+    let sound = std::fs::read_to_string(&path).unwrap();
+    for (more, is_refused) in [("health_listen = '127.0.0.1:0'\n", true), ("", false)] {
+        std::fs::write(&path, format!("{more}{sound}")).unwrap();
+        trial.dispatcher().signal(Signal::SIGHUP);
+        trial.reports("the verdict shows", |report| report.problems.is_empty() != is_refused).await;
+        let metrics = get(&(trial.url("listen").await + "/metrics")).await;
+        assert!(metrics.contains(&format!("gha_dispatcher_reload_refused {}", u8::from(is_refused))));
+        let (code, text) = trial.command(&["status"]).await;
+        assert_eq!(code, if is_refused { 3 } else { 0 }, "{text}");
+        assert_eq!(
+            text.contains("the old config stays: `health_listen` cannot change"),
+            is_refused,
+            "{text}"
+        );
+    }
 }
 
 #[tokio::test]
