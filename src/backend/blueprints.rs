@@ -140,27 +140,3 @@ fn refusal(kind: &str, shape: &Shape, Unsupported { key, container, why }: Unsup
         shape.origins.get(line_of).cloned().unwrap_or_else(|| format!("{kind} `{}`", shape.name.pool));
     config::Error::new(place, format!("the {} backend cannot honour {what}: {why}", shape.backend))
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_jobspecs_of_the_docs_pass_the_checks() {
-        let blocks = include_str!("../../docs/jobspecs.md").split("```handlebars\n").skip(1);
-        let rendered = blocks.map(|block| {
-            let directory = tempfile::tempdir().unwrap();
-            std::fs::write(directory.path().join("own.hbs"), block.split("```").next().unwrap()).unwrap();
-            let text = "github.url = 'https://github.com/o/r'\nnomad = {}
-                pools.a = { labels = ['a'], jobspec = 'own.hbs', vars.shm_bytes = 64 }";
-            let config = Config::parse(text, &directory.path().join("ci.toml"), Default::default()).unwrap();
-            let fit = config.pools.fit(&["a"].into_iter().collect()).unwrap();
-            Blueprints::new(&config).unwrap().order(&config.owner.sample_runner(), &fit).unwrap().jobspec
-        });
-        let rendered: Vec<String> = rendered.collect();
-        assert!(
-            rendered[0].contains("shm_size = 64") && rendered[1].contains("${node.unique.name}"),
-            "{rendered:?}"
-        );
-    }
-}

@@ -9,6 +9,8 @@ use gha_dispatcher::{
 };
 use serde_json::json;
 
+use crate::manual::example;
+
 const PAGE: &str = include_str!("../../docs/workloads.md");
 
 /// For each column of the page's table: the backend's table, and the pool's `driver`.
@@ -104,14 +106,10 @@ fn a_docker_daemon_takes_a_containers_keys_and_counts_as_privilege() {
 
 #[test]
 fn the_examples_load_and_render() {
-    let first_block =
-        |page: &'static str| page.split("```").find_map(|block| block.strip_prefix("toml\n")).unwrap();
-    for text in [include_str!("../../config/docker.toml"), first_block(include_str!("../../docs/process.md"))]
-    {
-        Blueprints::new(&Config::parse(text, Path::new("example.toml"), Environment::default()).unwrap())
-            .unwrap();
-    }
+    let text = include_str!("../../config/docker.toml");
+    Blueprints::new(&Config::parse(text, Path::new("example.toml"), Environment::default()).unwrap())
+        .unwrap();
     for backend in ["[nomad]", "[kubernetes]\nnamespace = \"ci\"", "[docker]"] {
-        load(backend, first_block(PAGE)).unwrap();
+        load(backend, example("workloads", "pools.builder.init")).unwrap();
     }
 }

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use crate::{
     contract::{Docker, Trial},
+    manual::example,
     support::{Setup, docker, eventually},
 };
 
@@ -86,8 +87,7 @@ async fn a_runner_that_someone_removes_takes_its_other_parts_with_it() {
 #[tokio::test]
 #[ignore = "needs Docker"]
 async fn the_jobspec_of_the_docs_adds_to_the_built_in_one() {
-    let page = include_str!("../../../docs/docker.md");
-    let jobspec = page.split("```").find_map(|block| block.strip_prefix("yaml\n")).unwrap();
+    let jobspec = example("docker", "ShmSize");
     let trial =
         Trial::new(Docker).await.file("own.hbs", jobspec).pool("jobspec = \"own.hbs\"\ncpu = 1.5").start();
     let job = trial.begin("build").await;

@@ -1,9 +1,8 @@
 //! Holds the JSON Schema to the config's reader, and the examples to the schema.
 
-use std::{collections::BTreeSet, fs, path::Path};
+use std::{collections::BTreeSet, fs};
 
 use gha_dispatcher::config::{Config, Environment, schema};
-use jsonschema::{ValidationError, error::ValidationErrorKind};
 use serde_json::{Value, json};
 
 /// Like no key or value, so that the reader answers with all that it knows.
@@ -87,29 +86,11 @@ fn the_schema_has_exactly_the_keys_and_words_that_the_reader_takes() {
 }
 
 #[test]
-fn every_example_and_each_block_of_the_manual_is_valid() {
+fn every_example_is_valid() {
     let validator = jsonschema::validator_for(&schema()).unwrap();
     assert!(!validator.is_valid(&json!({ "github": { "url": "a" }, "pools": { "a": { "labels": "a" } } })));
-    let files = ["config", "docs"]
-        .map(|directory| fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path()));
-    let mut checked = 0;
-    for path in files.into_iter().flatten().chain([Path::new("README.md").into()]) {
-        let is_page = path.extension().is_some_and(|end| end == "md");
-        let text =
-            if is_page || path.starts_with("config") { fs::read_to_string(&path).unwrap() } else { continue };
-        let blocks = text.split("```toml\n").skip(1).filter_map(|rest| rest.split("```").next());
-        for block in if is_page { blocks.collect() } else { vec![text.as_str()] } {
-            let config: Value = toml::from_str(block).unwrap_or_else(|error| panic!("{path:?}: {error}"));
-            // A page may show a part of a config.
-            let is_partial = |error: &ValidationError| {
-                matches!(error.kind(), ValidationErrorKind::Required { .. })
-                    || **error.instance() == config
-                        && matches!(error.kind(), ValidationErrorKind::AnyOf { .. })
-            };
-            let mut errors = validator.iter_errors(&config).filter(|error| !(is_page && is_partial(error)));
-            assert_eq!(errors.next().map(|error| error.to_string()), None, "{path:?}");
-            checked += 1;
-        }
+    for path in fs::read_dir("config").unwrap().map(|entry| entry.unwrap().path()) {
+        let config: Value = toml::from_str(&fs::read_to_string(&path).unwrap()).unwrap();
+        assert_eq!(validator.validate(&config).map_err(|error| error.to_string()), Ok(()), "{path:?}");
     }
-    assert!(checked > 10);
 }
