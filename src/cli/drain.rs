@@ -11,10 +11,7 @@ use tokio::time::sleep;
 use super::{Common, origin::Origin, say};
 use crate::{
     daemon::{self, Role},
-    web::{
-        control::Client,
-        drain::{PATH, Report},
-    },
+    web::drain::{PATH, Report},
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -47,10 +44,9 @@ enum Progress {
 
 impl Drain {
     pub async fn run(self, common: &Common) -> Result<()> {
-        let config = self.origin.config(common)?;
         // Afresh each time, so that a copy that is started or stopped meanwhile counts.
         let ask_all = async |method: Method| -> Result<Vec<Report>> {
-            let daemons = Client::of(&config)?;
+            let daemons = self.origin.daemons(common)?;
             let answers =
                 try_join_all(daemons.iter().map(|daemon| daemon.call(method.clone(), PATH))).await?;
             answers.iter().map(|answer| Ok(serde_json::from_str(answer)?)).collect()

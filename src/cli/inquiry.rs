@@ -4,12 +4,12 @@ use anyhow::{Context as _, Result, anyhow};
 use reqwest::Method;
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::{config::Config, web::control::Client};
+use crate::web::control::Client;
 
 /// The answer of whichever copy on this host is active.
-pub async fn ask<T: DeserializeOwned>(config: &Config, path: &str) -> Result<T> {
+pub async fn ask<T: DeserializeOwned>(daemons: Vec<Client>, path: &str) -> Result<T> {
     let mut trouble = anyhow!("no daemon answers");
-    for daemon in Client::of(config)? {
+    for daemon in daemons {
         match daemon.call(Method::GET, path).await {
             Ok(body) => return serde_json::from_str(&body).context("the daemon is of another version"),
             Err(error) => trouble = error,

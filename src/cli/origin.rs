@@ -5,7 +5,10 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use super::Common;
-use crate::config::{Config, Environment};
+use crate::{
+    config::{Config, Environment},
+    web::control::Client,
+};
 
 /// Those that need no key of their own.
 pub const BACKENDS: [&str; 3] = ["nomad", "kubernetes", "docker"];
@@ -29,6 +32,17 @@ impl Origin {
             }
             None => Ok(Config::load(&common.path(), Environment::of_process())?),
         }
+    }
+
+    /// The copies on this host that run this config. There is at least one.
+    pub fn daemons(&self, common: &Common) -> Result<Vec<Client>> {
+        let mistake = match self.config(common) {
+            Ok(config) => return Client::of(&config),
+            Err(mistake) => mistake,
+        };
+        // A daemon runs on after a bad edit of its file.
+        let daemons = Client::started_on(&Environment::of_process(), &common.path())?;
+        if daemons.is_empty() || self.repo.is_some() { Err(mistake) } else { Ok(daemons) }
     }
 }
 

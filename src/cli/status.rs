@@ -35,7 +35,7 @@ pub struct Status {
 impl Status {
     pub async fn run(self, common: &Common) -> Result<ExitCode> {
         let path = format!("{STATUS_PATH}?limit={}", self.limit);
-        let report: Report = inquiry::ask(&self.origin.config(common)?, &path).await?;
+        let report: Report = inquiry::ask(self.origin.daemons(common)?, &path).await?;
         if self.json {
             say(inquiry::json(&report)?);
         } else {
@@ -60,10 +60,11 @@ fn summary(report: &Report) -> Vec<String> {
             span(*now, quota.resets)
         )
     });
-    let head = [
-        format!("{name} {duty} {} (version {version}, active for {})", github.url, span(report.since, *now)),
-        format!("GitHub: {read}{quota}"),
-    ];
+    let about = format!("(version {version}, active for {})", span(report.since, *now));
+    let head = match github.url.is_empty() {
+        true => vec![format!("{name} keeps tasks {about}")],
+        false => vec![format!("{name} {duty} {} {about}", github.url), format!("GitHub: {read}{quota}")],
+    };
     let problems = report
         .problems
         .iter()
@@ -157,7 +158,7 @@ fn text(value: &Option<Arc<str>>) -> String {
 }
 
 /// No lines for an empty list.
-fn table<T, const N: usize>(
+pub(super) fn table<T, const N: usize>(
     heads: [&str; N],
     list: &Rows<T>,
     cells: impl Fn(&T) -> [String; N],

@@ -34,7 +34,7 @@ pub struct Why {
 impl Why {
     pub async fn run(self, common: &Common) -> Result<ExitCode> {
         let path = format!("{WHY_PATH}?job={}", String::from_iter(byte_serialize(self.job.text.as_bytes())));
-        let answer: Answer = inquiry::ask(&self.origin.config(common)?, &path).await?;
+        let answer: Answer = inquiry::ask(self.origin.daemons(common)?, &path).await?;
         say(if self.json { inquiry::json(&answer)? } else { inquiry::printable(&answer.summary) });
         Ok(match answer.reason {
             _ if answer.standing == Standing::Unknown => UNKNOWN.into(),

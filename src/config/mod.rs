@@ -48,7 +48,7 @@ pub struct Config {
     pub listen: Option<SocketAddr>,
     /// Where to serve health and metrics, and nothing else.
     pub health_listen: Option<SocketAddr>,
-    /// Not used unless there are pools.
+    /// See [`has_github`](Self::has_github).
     pub github: GitHub,
     /// The backends that have a table in the file.
     pub backends: Vec<BackendKind>,
@@ -62,6 +62,8 @@ pub struct Config {
     /// By name.
     pub tasks: Vec<Arc<Task>>,
     pub limits: Limits,
+    /// The file that it was read from.
+    pub path: PathBuf,
     /// What relative paths are relative to.
     pub directory: PathBuf,
     pub environment: Environment,
@@ -148,9 +150,15 @@ impl Config {
             pools,
             tasks: tasks.unwrap_or_default(),
             limits,
+            path: path.into(),
             directory: source.directory().into(),
             environment,
         })
+    }
+
+    /// A file with only tasks may have no `[github]`. Its settings then lead nowhere.
+    pub fn has_github(&self) -> bool {
+        !self.github.site.url.is_empty()
     }
 
     pub fn task(&self, name: &str) -> Result<&Arc<Task>, Error> {
@@ -171,7 +179,7 @@ impl Config {
             self.nomad.client_identity.iter().filter_map(|(_, key)| std::path::absolute(key).ok());
         self.github
             .credentials()
-            .filter(|_| !self.github.site.url.is_empty())
+            .filter(|_| self.has_github())
             .chain(self.nomad.token.clone())
             .chain(nomad_key.chain(docker_key).map(SecretSource::File))
     }
