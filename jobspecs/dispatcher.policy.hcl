@@ -3,11 +3,17 @@
 # Whoever can submit a job in that namespace can read a runner's secrets, so give runners a namespace
 # of their own.
 namespace "ci" {
-  capabilities = ["list-jobs", "read-job", "submit-job"]
+  # `read-fs` is only for the output of tasks.
+  capabilities = ["list-jobs", "read-job", "read-fs", "submit-job"]
 
   variables {
     # Each runner's own secrets. The dispatcher never reads them back.
     path "nomad/jobs/gh-*" {
+      capabilities = ["write", "list", "destroy"]
+    }
+
+    # The same for the runs and schedules of tasks, if the config has any.
+    path "nomad/jobs/ght-*" {
       capabilities = ["write", "list", "destroy"]
     }
 

@@ -17,5 +17,6 @@ pub mod report;
 pub mod secrets;
 pub mod server;
 pub mod sim;
+pub mod task;
 pub mod web;
 pub mod workflows;

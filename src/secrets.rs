@@ -1,4 +1,4 @@
-//! Reads secrets, and keeps our own credentials from reaching a runner.
+//! Reads secrets, and keeps our own credentials from reaching a runner or a task.
 
 use std::{
     collections::BTreeMap,
@@ -57,6 +57,16 @@ impl Secrets {
         self.host.remember(source, self.read(source, &mut Variables::new()).await?)
     }
 
+    /// Reads the credentials that Nomad holds, so that they are known elsewhere. A daemon does so as it starts.
+    pub async fn learn_credentials(&self, config: &Config) {
+        for source in
+            config.credentials().filter(|source| matches!(source, SecretSource::NomadVariable { .. }))
+        {
+            // Who cannot read one cannot pass it on from there.
+            let _ = self.credential(&source).await;
+        }
+    }
+
     /// Keeps from runners a credential that a library reads for us: `value`, or else all of `source`.
     pub fn guard(&self, source: SecretSource, value: Option<SecretString>) {
         self.host.credentials.lock().expect("no holder panics").push((source, value));
@@ -103,7 +113,7 @@ impl Secrets {
         let value = self.read(&source, variables).await?;
         ensure!(
             !self.is_ours(&source, &value),
-            "{source} holds a credential of the dispatcher's own, which no runner may have"
+            "{source} holds a credential of the dispatcher's own, which no runner or task may have"
         );
         // An editor's last newline is no part of a value, unless the file arrives as a file.
         let value = match (&source, &target) {

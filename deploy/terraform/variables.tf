@@ -53,9 +53,9 @@ variable "job_name" {
   default     = "gha-dispatcher"
 
   validation {
-    # Every dispatcher of a namespace may write the variables of jobs that are named as runners are.
-    condition     = can(regex("^[A-Za-z0-9-]{1,40}$", var.job_name)) && !startswith("${var.job_name}-", "gh-")
-    error_message = "The job name has up to 40 letters, digits and dashes, and leaves the prefix gh- to runners."
+    # Every dispatcher of a namespace may write the variables of jobs that are named as runners and tasks are.
+    condition     = can(regex("^[A-Za-z0-9-]{1,40}$", var.job_name)) && !can(regex("^ght?-", "${var.job_name}-"))
+    error_message = "The job name has up to 40 letters, digits and dashes, and leaves the prefixes gh- and ght- to runners and tasks."
   }
 }
 

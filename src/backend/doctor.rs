@@ -1,11 +1,13 @@
 //! Asks each backend whether launches would work, and launches nothing.
 
+use std::{collections::BTreeMap, fmt::Display};
+
 use anyhow::Result;
 
 use super::{Blueprints, Order, blueprints::sample_fit, docker, kubernetes, nomad, process};
 use crate::{
     config::Config,
-    model::{BackendKind, Delivery, Finding, Metadata, RegistrationId, ShapeName},
+    model::{BackendKind, Delivery, Finding, Metadata, RegistrationId, Shape, ShapeName},
     secrets::Secrets,
 };
 
@@ -25,17 +27,11 @@ impl Rehearsal {
         blueprints: &Blueprints,
         secrets: &Secrets,
     ) -> Result<(Vec<Self>, Vec<Finding>)> {
-        const FIX: &str =
-            "provide the secret where the dispatcher runs, and let it read it; or take it out of the pool";
         let (mut rehearsals, mut findings) = (Vec::new(), Vec::new());
         for pool in config.pools.iter() {
             for shape in pool.shapes.values() {
                 let fit = sample_fit(pool, shape);
-                let (found, problems) = secrets.survey(&shape.workload).await;
-                let subject = format!("the secrets of pool `{}`", pool.name);
-                findings
-                    .extend((problems.is_empty() && !found.is_empty()).then(|| Finding::passed(&subject)));
-                findings.extend(problems.into_iter().map(|problem| Finding::failed(&subject, problem, FIX)));
+                let found = survey(secrets, &format!("pool `{}`", pool.name), shape, &mut findings).await;
                 let (dispatcher, registration) = (config.name.clone(), RegistrationId(0));
                 rehearsals.push(Self {
                     kind: shape.backend,
@@ -52,11 +48,50 @@ impl Rehearsal {
         &self.metadata.profile.shape
     }
 
-    /// What the backend's own check of the jobspec has shown.
     pub(super) fn judge<T>(&self, outcome: Result<T>) -> Finding {
-        let fix = "mend the pool's keys or its jobspec; `render LABEL...` prints what is sent";
-        Finding::of("the jobspec", outcome, fix).at(self.shape())
+        judge(self.shape(), outcome)
     }
+}
+
+/// What the backend's own check of a jobspec has shown.
+pub(super) fn judge<T>(place: impl Display, outcome: Result<T>) -> Finding {
+    Finding::of("the jobspec", outcome, "mend the keys or the jobspec; `render` prints what is sent")
+        .at(place)
+}
+
+/// Reads what secrets it can, and adds to `findings` how that went.
+async fn survey(secrets: &Secrets, whose: &str, shape: &Shape, findings: &mut Vec<Finding>) -> Vec<Delivery> {
+    let fix = format!(
+        "provide the secret where the dispatcher runs, and let it read it; or take it out of {whose}"
+    );
+    let (found, problems) = secrets.survey(&shape.workload).await;
+    let subject = format!("the secrets of {whose}");
+    findings.extend((problems.is_empty() && !found.is_empty()).then(|| Finding::passed(&subject)));
+    findings.extend(problems.into_iter().map(|problem| Finding::failed(&subject, problem, &fix)));
+    found
+}
+
+/// Asks each backend that has tasks whether their runs and schedules would work.
+pub async fn examine_tasks(
+    config: &Config,
+    blueprints: &Blueprints,
+    secrets: &Secrets,
+) -> Result<Vec<Finding>> {
+    let (mut orders, mut findings) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+    for task in &config.tasks {
+        let found = survey(secrets, &format!("task `{}`", task.name), &task.shape, &mut findings).await;
+        let own = blueprints.sample_orders(task)?.into_iter().map(|order| (order, found.clone()));
+        orders.entry(task.shape.backend).or_default().extend(own);
+    }
+    for (kind, orders) in orders {
+        // A backend that cannot be set up is reported under its own name.
+        if let Some(backend) =
+            super::connect(kind, config, secrets).await.ok().as_ref().and_then(|one| one.tasks())
+        {
+            findings.extend(backend.rehearse(&orders).await);
+        }
+    }
+    Ok(Finding::merge(findings))
 }
 
 pub async fn examine(

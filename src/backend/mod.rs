@@ -17,9 +17,9 @@ use std::{collections::BTreeSet, convert::Infallible, sync::Arc};
 use anyhow::{Result, bail};
 use async_trait::async_trait;
 pub use blueprints::Blueprints;
-pub use doctor::{Rehearsal, examine};
+pub use doctor::{Rehearsal, examine, examine_tasks};
 use secrecy::ExposeSecret;
-pub use tasks::{Audience, Origin, TaskOrder, Tasks};
+pub use tasks::{Audience, Origin, TaskOrder, Tasks, Vigil};
 
 use crate::{
     config::Config,

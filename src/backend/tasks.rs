@@ -1,10 +1,11 @@
 //! What a backend does for tasks. What to start, stop and remove, and when, is decided in `task`.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use async_trait::async_trait;
 use bytes::Bytes;
+use tokio::time::{Instant, sleep};
 
 use crate::model::{Delivery, Finding, Metadata, RunState, Task, TaskId, TaskRun, TaskRunId};
 
@@ -27,6 +28,7 @@ pub struct TaskOrder {
 impl TaskOrder {
     /// Where [`metadata`](Self::metadata) has the revision.
     pub const REVISION_KEY: &str = "gha_dispatcher_revision";
+    pub const COMPLETIONS_KEY: &str = "gha_dispatcher_completions";
 
     pub fn is_schedule(&self) -> bool {
         self.name == self.task.id.schedule()
@@ -64,6 +66,39 @@ pub trait Audience: Send + Sync {
     /// Takes a line about the run: why it waits, that it is retried, or that output was lost. One that
     /// repeats the last is dropped.
     async fn note(&self, text: String);
+}
+
+/// Tells an audience why a run does not get on, for a backend that follows it by looking again and again.
+pub struct Vigil<'a> {
+    audience: &'a dyn Audience,
+    waiting_since: Instant,
+}
+
+impl<'a> Vigil<'a> {
+    /// Every run waits a little, and that is no news.
+    const USUAL_WAIT: Duration = Duration::from_secs(2);
+
+    pub fn new(audience: &'a dyn Audience) -> Self {
+        Self { audience, waiting_since: Instant::now() }
+    }
+
+    /// Takes in one look. After one that has failed it pauses, and returns nothing.
+    pub async fn consider(&mut self, look: Result<RunState>) -> Option<RunState> {
+        match &look {
+            Ok(RunState::Waiting { reason: Some(reason) })
+                if self.waiting_since.elapsed() > Self::USUAL_WAIT =>
+            {
+                self.audience.note(format!("waiting: {reason}")).await;
+            }
+            Ok(RunState::Waiting { .. }) => {}
+            Ok(_) => self.waiting_since = Instant::now(),
+            Err(error) => {
+                self.audience.note(format!("cannot see the run for now: {error:#}")).await;
+                sleep(Duration::from_secs(1)).await;
+            }
+        }
+        look.ok()
+    }
 }
 
 /// Each call touches only what is ours, and no error holds a secret.

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::{Common, say};
-use crate::model::Pool;
+use crate::model::{Pool, Schedule, Task};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -23,17 +23,17 @@ impl Check {
         let (url, prefix) = (&config.github.site.url, config.owner.prefix());
         if self.json {
             let pools: Vec<Value> = config.pools.iter().map(describe).collect();
-            say(format!(
-                "{:#}",
-                json!({ "name": config.name, "url": url, "runner_prefix": prefix, "pools": pools })
-            ));
+            let tasks: Vec<Value> = config.tasks.iter().map(|task| describe_task(task)).collect();
+            let url = config.has_github().then_some(url);
+            let report = json!({ "name": config.name, "url": url, "runner_prefix": prefix, "pools": pools, "tasks": tasks });
+            say(format!("{report:#}"));
             return Ok(());
         }
-        say(format!(
-            "{} is valid: `{}` serves {url} with runners named {prefix}*",
-            common.path().display(),
-            config.name
-        ));
+        let duty = match config.pools.is_empty() {
+            true => format!("has only tasks, with runs named {}*", config.owner.task_prefix()),
+            false => format!("serves {url} with runners named {prefix}*"),
+        };
+        say(format!("{} is valid: `{}` {duty}", common.path().display(), config.name));
         for pool in config.pools.iter() {
             let shapes = pool.shapes.len();
             let plural = if shapes == 1 { "" } else { "s" };
@@ -44,8 +44,20 @@ impl Check {
                 say(format!("  {name:<10} {labels}"));
             }
         }
+        for task in &config.tasks {
+            let when =
+                task.schedule.as_ref().map_or("by hand".into(), |Schedule { cron, time_zone, suspend }| {
+                    format!("at {cron} in {time_zone}{}", if *suspend { ", but suspended" } else { "" })
+                });
+            say(format!("\ntask {}: on {}, {when}", task.name, task.shape.backend));
+        }
         Ok(())
     }
+}
+
+fn describe_task(task: &Task) -> Value {
+    let (backend, image) = (task.shape.backend, &task.shape.workload.main.image);
+    json!({ "name": task.name, "id": task.id, "backend": backend, "image": image, "schedule": task.schedule })
 }
 
 fn describe(pool: &Pool) -> Value {

@@ -40,6 +40,8 @@ impl Cleanup {
         report.busy.iter().for_each(|runner| say(format!("kept {runner}, which has a job")));
         report.at_github.removed.iter().for_each(|what| say(format!("removed {what}")));
         report.at_github.kept.iter().for_each(|what| say(format!("kept {what}, which has a job")));
+        report.tasks.removed.iter().for_each(|name| say(format!("removed {name}")));
+        report.tasks.running.iter().for_each(|run| say(format!("kept {run}, which has not ended")));
         say(match report.busy.len() {
             0 => format!("{} removed; no runner is left", report.removed.len()),
             busy => format!(

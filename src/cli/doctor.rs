@@ -36,13 +36,17 @@ impl Doctor {
         let Setup { config, blueprints } = &Setup::new(self.origin.config(common)?)?;
         let secrets = &Secrets::new(config);
         // First, since only a credential that has been read can be known where it does not belong.
-        let mut sections = vec![("github".to_owned(), github::examine(config, secrets).await)];
+        let of_github = if config.has_github() { github::examine(config, secrets).await } else { Vec::new() };
+        let mut sections = vec![("github".to_owned(), of_github)];
         let (rehearsals, of_secrets) = Rehearsal::of_all(config, blueprints, secrets).await?;
         sections.push(("secrets".into(), of_secrets));
         let examine = async |kind: &_| {
             (ToString::to_string(kind), backend::examine(*kind, config, secrets, &rehearsals).await)
         };
         sections.extend(join_all(config.backends.iter().map(examine)).await);
+        if !config.tasks.is_empty() {
+            sections.push(("tasks".into(), backend::examine_tasks(config, blueprints, secrets).await?));
+        }
 
         if self.json {
             let report = sections.iter().map(|(name, found)| (name.clone(), serde_json::json!(found)));

@@ -17,6 +17,7 @@ mod render;
 mod run;
 mod schema;
 mod status;
+mod task;
 mod why;
 
 use std::{io::Write, path::PathBuf, process::ExitCode};
@@ -71,13 +72,13 @@ enum Command {
     Init(init::Init),
     /// Run the daemon
     Run(run::Run),
-    /// Check the config and render every shape, offline and reading no secret
+    /// Check the config and render every shape and task, offline and reading no secret
     Check(check::Check),
     /// Try the credentials, permissions, secrets and jobspecs against the real services, launching nothing
     Doctor(doctor::Doctor),
     /// Find the jobs in workflows that no pool serves, or that can take each other's runners
     Lint(lint::Lint),
-    /// Print what a job with these labels would launch
+    /// Print what a job with these labels, or a task, would launch
     Render(render::Render),
     /// Show the pools, queue, runners and recent failures of the daemon on this host
     Status(status::Status),
@@ -87,6 +88,12 @@ enum Command {
     Drain(drain::Drain),
     /// With no daemon running, remove all that this dispatcher owns and no job uses
     Cleanup(cleanup::Cleanup),
+    /// Run container tasks, and see their runs
+    #[command(
+        subcommand,
+        after_help = "Examples:\n  gha-dispatcher task list\n  gha-dispatcher task run prune"
+    )]
+    Task(task::Command),
     /// Exit with 0 if the daemon on this host is alive, and else with 1
     Health(health::Health),
     /// Print the config's JSON Schema
@@ -134,6 +141,7 @@ pub fn main() -> ExitCode {
         Command::Why(why) => return common.exit(block_on(why.run(&common)).flatten()),
         Command::Drain(drain) => block_on(drain.run(&common)).flatten(),
         Command::Cleanup(cleanup) => block_on(cleanup.run(&common)).flatten(),
+        Command::Task(task) => return common.exit(block_on(task.run(&common)).flatten()),
         Command::Health(health) => block_on(health.run(&common)).flatten(),
         Command::SimRunner { .. } => return block_on(sim::runner::run()).unwrap_or(ExitCode::FAILURE),
     };

@@ -1,4 +1,4 @@
-//! `render`: what would a job with these labels launch?
+//! `render`: what would a job with these labels, or a task, launch?
 
 use anyhow::Result;
 use serde_json::json;
@@ -10,11 +10,15 @@ use crate::model::Labels;
 #[command(after_help = "\
 Examples:
   gha-dispatcher render self-hosted linux
-  gha-dispatcher render self-hosted,large | nomad job validate -")]
+  gha-dispatcher render self-hosted,large | nomad job validate -
+  gha-dispatcher render --task prune")]
 pub struct Render {
     /// The job's `runs-on` labels, apart or with commas between them
-    #[arg(required = true, value_name = "LABEL", value_delimiter = ',')]
+    #[arg(required_unless_present = "task", value_name = "LABEL", value_delimiter = ',')]
     labels: Vec<String>,
+    /// A task, in place of labels
+    #[arg(long, value_name = "NAME", conflicts_with = "labels")]
+    task: Option<String>,
     /// Report as JSON
     #[arg(long)]
     json: bool,
@@ -23,6 +27,18 @@ pub struct Render {
 impl Render {
     pub fn run(self, common: &Common) -> Result<()> {
         let setup = common.load()?;
+        if let Some(name) = &self.task {
+            let task = setup.config.task(name)?;
+            let (jobspec, backend) =
+                (setup.blueprints.run_order(task, &task.id.run(0), true)?.jobspec, task.shape.backend);
+            say(if self.json {
+                format!("{:#}", json!({ "task": name, "backend": backend, "jobspec": jobspec }))
+            } else {
+                let note = "A run adds the name, metadata, secrets, files and the task's rules.";
+                format!("# Task {name}, on {backend}. {note}\n{}", jobspec.trim())
+            });
+            return Ok(());
+        }
         let asked: Labels =
             self.labels.iter().map(|label| label.trim()).filter(|label| !label.is_empty()).collect();
         let fit = setup.config.pools.fit(&asked)?;

@@ -1,6 +1,6 @@
 //! `run`: the daemon.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use futures::{Stream, StreamExt, stream};
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -42,6 +42,10 @@ impl Run {
             (env!("CARGO_PKG_VERSION"), &config.github.site.url, config.owner.prefix());
         info!(version, name = &*config.name, url, runners = format!("{runners}*"), "starting");
         if self.dry_run {
+            ensure!(
+                config.has_github(),
+                "a dry run polls GitHub, and the config has only tasks; try `doctor`"
+            );
             info!("this is a dry run: nothing is launched, registered or removed");
             return tokio::select! {
                 outcome = daemon::dry_run(setup) => outcome,

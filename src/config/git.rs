@@ -14,14 +14,19 @@ const PATH: &str = "/workspace";
 const ON_HOST: &str = r#""$NOMAD_ALLOC_DIR/data/workspace""#;
 
 /// Runs in the checkout's directory. All that the config says comes in variables, and so stays text.
-/// Any user may write the files, since we do not know whom the task's image runs as.
+/// Any user may write the files, since we do not know whom the task's image runs as. Nor need the
+/// checkout's user own the directory, or a repository that the config names by its path.
 const SCRIPT: &str = r#"
 export GIT_TERMINAL_PROMPT=0
 run() { git -c safe.directory='*' -c init.defaultBranch=main "$@"; }
 login='!f() { printf "username=%s\npassword=%s\n" "$CHECKOUT_USERNAME" "$CHECKOUT_TOKEN"; }; f'
 [ -z "$CHECKOUT_TOKEN" ] || set -- -c credential.helper= -c "credential.helper=$login"
+case $CHECKOUT_URL in
+/* | file://*) server="git -c 'safe.directory=*' upload-pack" ;;
+*) server=git-upload-pack ;;
+esac
 run init --quiet
-run "$@" fetch --quiet --depth=1 -- "$CHECKOUT_URL" "$CHECKOUT_REF"
+run "$@" fetch --quiet --depth=1 --upload-pack="$server" -- "$CHECKOUT_URL" "$CHECKOUT_REF"
 run checkout --quiet --force --detach FETCH_HEAD
 echo "checked out $(run rev-parse HEAD)"
 "#;

@@ -7,7 +7,7 @@ use serde::Serialize;
 use tokio::{sync::watch, time::Instant};
 
 use super::{Calls, Controls, Daemon, Drain, Services, Setup, standby::Election};
-use crate::{github::Dismantled, model::RunnerId, plan::Duty};
+use crate::{github::Dismantled, model::RunnerId, plan::Duty, task::Cleared};
 
 /// For any progress. GitHub's limit on removals can hold them up for a minute.
 const PATIENCE: Duration = Duration::from_secs(75);
@@ -20,6 +20,7 @@ pub struct CleanedUp {
     /// The runners that were left alone.
     pub busy: Vec<String>,
     pub at_github: Dismantled,
+    pub tasks: Cleared,
 }
 
 pub async fn clean_up(setup: Setup) -> Result<CleanedUp> {
@@ -53,7 +54,8 @@ impl Daemon {
             match left {
                 Drain::Left { busy, leaving } if leaving.is_empty() => {
                     let at_github = self.calls.services.github.dismantle().await?;
-                    return Ok(CleanedUp { removed, busy, at_github });
+                    let tasks = self.calls.world().clear().await?;
+                    return Ok(CleanedUp { removed, busy, at_github, tasks });
                 }
                 Drain::Left { leaving, .. } if since.elapsed() > PATIENCE => {
                     bail!("cannot remove {}", leaving.join(", "))

@@ -5,7 +5,7 @@ use futures::Stream;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::{Calls, Daemon, Desk, Services, Setup, Status, reload, standby::Election};
+use super::{Calls, Daemon, Desk, Services, Setup, Status, reload, standby::Election, tasks};
 use crate::github;
 
 /// What a daemon shares with its listeners. It outlives the loop, which begins anew with each term
@@ -33,7 +33,12 @@ pub async fn serve(
     let _webhook = github::listen(&settings, move || calls.borrow().services.github.clone()).await?;
     let election = Election::open(current.subscribe()).await?;
 
-    let term = || Daemon::directed(current.subscribe(), controls.clone()).run(stop.cancelled());
+    let term = || async {
+        tokio::select! {
+            () = Daemon::directed(current.subscribe(), controls.clone()).run(stop.cancelled()) => {}
+            never = tasks::keep(current.subscribe()) => match never {},
+        }
+    };
     let work = async {
         match election {
             Some(election) => election.run(term, &controls.status, &stop).await,

@@ -15,6 +15,7 @@ mod reload;
 mod setup;
 mod standby;
 mod status;
+mod tasks;
 mod watches;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::{Context as _, Result};
 
+use super::tasks::NoGitHub;
 use crate::{
     backend::{self, Backend, Blueprints},
     config::Config,
@@ -39,6 +40,8 @@ impl Services {
             let backend = backend::connect(kind, config, &secrets).await;
             backends.insert(kind, backend.with_context(|| format!("cannot set up the {kind} backend"))?);
         }
-        Ok(Self { github: github::connect(config, &secrets).await?, backends, secrets })
+        let github =
+            if config.has_github() { github::connect(config, &secrets).await? } else { Arc::new(NoGitHub) };
+        Ok(Self { github, backends, secrets })
     }
 }

@@ -199,7 +199,7 @@ pub struct NoFit {
     pub is_foreign: bool,
 }
 
-/// All pools, by name. Only a config for tasks alone has none, and it never meets a job.
+/// All pools, by name. Only a config with tasks may have none.
 #[derive(Clone, Debug, Default)]
 pub struct Pools(BTreeMap<Arc<str>, Pool>);
 
@@ -247,7 +247,10 @@ impl Pools {
 
     fn nearest_miss(&self, asked: &Labels) -> NoFit {
         let misses = self.iter().filter_map(|pool| Some((pool, pool.fit(asked).err()?)));
-        let (pool, mut misfits) = misses.min_by_key(|(_, misfits)| misfits.len()).expect("there is a pool");
+        let Some((pool, mut misfits)) = misses.min_by_key(|(_, misfits)| misfits.len()) else {
+            let misfit = asked.iter().next().cloned().map_or(Misfit::NoLabels, Misfit::NotOffered);
+            return NoFit { nearest: "(none)".into(), misfit, is_foreign: true };
+        };
         let not_offered = misfits.iter().filter(|misfit| matches!(misfit, Misfit::NotOffered(_)));
         let is_foreign = not_offered.count() == asked.len();
         NoFit { nearest: pool.name.clone(), misfit: misfits.swap_remove(0), is_foreign }

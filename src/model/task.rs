@@ -23,6 +23,13 @@ impl Task {
     pub const COMPLETIONS_VARIABLE: &str = "TASK_COMPLETIONS";
     /// Only a backend can set this one.
     pub const INDEX_VARIABLE: &str = "TASK_INDEX";
+
+    /// The same task, with other `args`.
+    pub fn with_args(&self, args: Vec<String>) -> Self {
+        let mut task = self.clone();
+        Arc::make_mut(&mut Arc::make_mut(&mut task.shape).workload).main.args = args;
+        task
+    }
 }
 
 /// How each run of a task goes.
@@ -218,6 +225,15 @@ pub struct Ending {
 impl Ending {
     /// The exit code of a run that its `timeout` has ended, as with the `timeout` command.
     pub const TIMED_OUT: i64 = 124;
+
+    pub fn without_code(ended: Timestamp, reason: &str) -> Self {
+        Self { ended, exit_code: None, reason: reason.into() }
+    }
+
+    /// Of a run that is gone while it is followed.
+    pub fn removed() -> Self {
+        Self::without_code(Timestamp::now(), "it has been removed from the backend")
+    }
 
     pub fn is_success(&self) -> bool {
         self.exit_code == Some(0)

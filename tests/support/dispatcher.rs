@@ -92,7 +92,7 @@ impl Setup {
         Dispatcher { setup: self, command, process, log }
     }
 
-    fn command(&self, arguments: &[&str]) -> Command {
+    pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(self.uid.map_or(BINARY.into(), |_| self.directory().join("binary")));
         if let Some(uid) = self.uid {
             command.uid(uid).gid(uid);

@@ -18,4 +18,5 @@ mod openapi;
 mod process;
 mod simulation;
 mod sources;
+mod tasks;
 mod workloads;

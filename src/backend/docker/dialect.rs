@@ -11,7 +11,7 @@ use crate::{
     backend::{Dialect, Unsupported, expect_containers, yaml},
     config,
     jobspec::{Format, Template},
-    model::{Check, Container, Metadata, Mount, MountSource, Probe, Workload},
+    model::{Check, Container, Metadata, Mount, MountSource, Probe, Task, Workload},
 };
 
 pub struct DockerDialect {
@@ -70,6 +70,31 @@ impl Dialect for DockerDialect {
 
     fn check(&self, jobspec: &str, workload: &Workload) -> Result<()> {
         Spec::parse(jobspec, workload).map(drop)
+    }
+
+    fn admit_task(&self, task: &Task) -> Result<(), Unsupported> {
+        let tears_down = task.shape.workload.main.checks.iter().any(|check| check.teardown);
+        Unsupported::first(
+            None,
+            [
+                ("schedule", task.schedule.is_some(), "Docker has no scheduler; call `task run` from cron"),
+                ("parallelism", task.rules.parallelism.is_some(), "all completions start at once"),
+                ("checks", tears_down, "only a runner's check can have `teardown`"),
+            ],
+        )
+    }
+
+    fn admit_detached(&self, task: &Task) -> Result<(), Unsupported> {
+        const WHY: &str = "Docker has no scheduler, so it takes a `task run` that stays attached";
+        let Task { rules, shape, .. } = task;
+        Unsupported::first(
+            None,
+            [
+                ("timeout", rules.timeout.is_some(), WHY),
+                ("retries", rules.retries > 0, WHY),
+                ("sidecars", !shape.workload.sidecars.is_empty(), WHY),
+            ],
+        )
     }
 }
 
@@ -170,6 +195,6 @@ fn lint(body: &ContainerCreateBody, is_runner: bool) -> Result<()> {
     ensure!(host.auto_remove != Some(true), "remove `AutoRemove`: the dispatcher must see how it ended");
     let policy = host.restart_policy.and_then(|policy| policy.name);
     let restarts = !matches!(policy, None | Some(RestartPolicyNameEnum::NO | RestartPolicyNameEnum::EMPTY));
-    ensure!(!(is_runner && restarts), "remove `RestartPolicy`: a runner's credential is good for one run");
+    ensure!(!(is_runner && restarts), "remove `RestartPolicy`: a runner runs once, and a task has `retries`");
     Ok(())
 }

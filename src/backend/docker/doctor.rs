@@ -10,7 +10,10 @@ use super::{
     plumbing::Plan,
 };
 use crate::{
-    backend::{Rehearsal, doctor::Examination},
+    backend::{
+        Rehearsal,
+        doctor::{Examination, judge},
+    },
     config::Config,
     model::{Finding, Pull},
 };
@@ -34,27 +37,33 @@ pub async fn examine(config: &Config, rehearsals: &[&Rehearsal]) -> Examination 
             fix,
         ));
     }
-    let mut images = Vec::new();
-    for rehearsal in rehearsals {
-        let plan = plan(config, rehearsal);
+    let plans = rehearsals.iter().map(|rehearsal| (rehearsal.shape().to_string(), plan(config, rehearsal)));
+    findings.extend(examine_plans(&docker, plans.collect()).await);
+    Ok(findings)
+}
+
+/// Each plan comes with the name of its shape or task.
+pub async fn examine_plans(docker: &Docker, plans: Vec<(String, Result<Plan>)>) -> Vec<Finding> {
+    let (mut findings, mut images) = (Vec::new(), Vec::new());
+    for (place, plan) in plans {
         for name in plan.iter().flat_map(|plan| &plan.existing_volumes) {
             let fix = format!("run `docker volume create {name}`");
             findings.push(Finding::of(format!("the volume {name}"), docker.inspect_volume(name).await, fix));
         }
-        findings.push(rehearsal.judge(plan.map(|plan| images.extend(plan.images))));
+        findings.push(judge(place, plan.map(|plan| images.extend(plan.images))));
     }
     for (index, image) in images.iter().enumerate() {
         if !images[..index].contains(image) {
             let fix = "check the image's name, `pull` and `registry_auth`, and that the host can reach the registry";
-            findings.push(Finding::of(format!("the image {}", image.name), find(&docker, image).await, fix));
+            findings.push(Finding::of(format!("the image {}", image.name), find(docker, image).await, fix));
         }
     }
-    Ok(findings)
+    findings
 }
 
 fn plan(config: &Config, Rehearsal { order, metadata, secrets, .. }: &Rehearsal) -> Result<Plan> {
     let spec = Spec::parse(&order.jobspec, &order.workload)?;
-    Plan::new(order, spec, Stamp::new(&config.owner, &order.runner, metadata), secrets)
+    Plan::new(&order.workload, spec, Stamp::new(&config.owner, &order.runner, metadata), secrets)
 }
 
 /// On the host, or else in its registry. Nothing is pulled.

@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result};
 use bollard::{
     API_DEFAULT_VERSION, Docker,
     errors::Error,
-    models::{ContainerSummary, VolumeCreateRequest},
+    models::{ContainerSummary, Volume, VolumeCreateRequest},
     query_parameters::{ListContainersOptions, ListVolumesOptions},
 };
 
@@ -58,14 +58,19 @@ pub fn optional<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
     }
 }
 
-/// What marks each container and volume of one runner.
+/// What marks each container and volume of one runner, or of one attempt of a task's run.
 #[derive(Clone)]
 pub struct Stamp(Labels);
 
 impl Stamp {
     pub fn new(owner: &Owner, runner: &RunnerId, metadata: &Metadata) -> Self {
-        let marks = [(OWNER.into(), owner.hash().into()), (RUNNER.into(), runner.to_string())];
-        Self(metadata.to_map().into_iter().chain(marks).collect())
+        Self::with(owner, runner.as_str(), metadata.to_map())
+    }
+
+    /// `name` is that of the main container.
+    pub fn with(owner: &Owner, name: &str, labels: impl IntoIterator<Item = (String, String)>) -> Self {
+        let marks = [(OWNER.into(), owner.hash().into()), (RUNNER.into(), name.into())];
+        Self(labels.into_iter().chain(marks).collect())
     }
 
     pub fn runner(&self) -> &str {
@@ -81,18 +86,18 @@ impl Stamp {
     }
 }
 
-/// What Docker has of one runner.
+/// What Docker has of one runner or run.
 #[derive(Default)]
 pub struct Parts {
     pub metadata: Option<Metadata>,
     /// By name. The runner's own container has the runner's.
     pub containers: BTreeMap<String, ContainerSummary>,
-    pub volumes: Vec<String>,
+    pub volumes: Vec<Volume>,
 }
 
-pub fn filters(owner: &Owner, only: Option<&RunnerId>) -> Filters {
-    let runner = only.map(|runner| format!("{RUNNER}={runner}"));
-    [("label".into(), [format!("{OWNER}={}", owner.hash())].into_iter().chain(runner).collect())].into()
+/// For all that is ours, or only that with `label`.
+pub fn filters(owner: &Owner, label: Option<String>) -> Filters {
+    [("label".into(), [format!("{OWNER}={}", owner.hash())].into_iter().chain(label).collect())].into()
 }
 
 pub async fn inventory(
@@ -100,7 +105,17 @@ pub async fn inventory(
     owner: &Owner,
     only: Option<&RunnerId>,
 ) -> Result<BTreeMap<RunnerId, Parts>> {
-    let filters = || Some(filters(owner, only));
+    let filters = filters(owner, only.map(|runner| format!("{RUNNER}={runner}")));
+    gather(docker, filters, |labels| owner.claim(labels.get(RUNNER)?)).await
+}
+
+/// The containers and volumes that pass `filters`, by what `claim` makes of their labels.
+pub async fn gather<K: Ord>(
+    docker: &Docker,
+    filters: Filters,
+    claim: impl Fn(&Labels) -> Option<K>,
+) -> Result<BTreeMap<K, Parts>> {
+    let filters = || Some(filters.clone());
     let (containers, volumes) = tokio::try_join!(
         docker.list_containers(Some(ListContainersOptions {
             all: true,
@@ -116,16 +131,16 @@ pub async fn inventory(
         let labels = container.labels.clone().unwrap_or_default();
         let mut names = container.names.iter().flatten().map(|name| name.trim_start_matches('/'));
         if let Some(name) = names.find(|name| is_original(&labels, name)).map(String::from)
-            && let Some(parts) = parts_of(&mut all, owner, &labels)
+            && let Some(parts) = parts_of(&mut all, claim(&labels), &labels)
         {
             parts.containers.insert(name, container);
         }
     }
     for volume in volumes.volumes.into_iter().flatten() {
         if is_original(&volume.labels, &volume.name)
-            && let Some(parts) = parts_of(&mut all, owner, &volume.labels)
+            && let Some(parts) = parts_of(&mut all, claim(&volume.labels), &volume.labels)
         {
-            parts.volumes.push(volume.name);
+            parts.volumes.push(volume);
         }
     }
     Ok(all)
@@ -135,11 +150,11 @@ fn is_original(labels: &Labels, name: &str) -> bool {
     labels.get(OBJECT).is_some_and(|object| object == name)
 }
 
-fn parts_of<'a>(
-    all: &'a mut BTreeMap<RunnerId, Parts>,
-    owner: &Owner,
+fn parts_of<'a, K: Ord>(
+    all: &'a mut BTreeMap<K, Parts>,
+    key: Option<K>,
     labels: &Labels,
 ) -> Option<&'a mut Parts> {
     let first = || Parts { metadata: Metadata::read(|key| labels.get(key)), ..Parts::default() };
-    Some(all.entry(owner.claim(labels.get(RUNNER)?)?).or_insert_with(first))
+    Some(all.entry(key?).or_insert_with(first))
 }

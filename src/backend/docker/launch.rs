@@ -51,13 +51,22 @@ pub struct Launch {
     images: Arc<Images>,
     changed: Arc<Notify>,
     phase: watch::Sender<Phase>,
-    cancel: CancellationToken,
+    pub cancel: CancellationToken,
+    /// Cancelled once a container has been created.
+    pub has_created: CancellationToken,
 }
 
 impl Launch {
     pub fn new(docker: Docker, images: Arc<Images>, changed: Arc<Notify>) -> Self {
         let phase = watch::Sender::new(Phase::Starting { detail: None });
-        Self { docker, images, changed, phase, cancel: CancellationToken::new() }
+        Self {
+            docker,
+            images,
+            changed,
+            phase,
+            cancel: CancellationToken::new(),
+            has_created: CancellationToken::new(),
+        }
     }
 
     pub fn spawn(self, plan: Plan, metadata: Metadata, secrets: Vec<Delivery>) -> Progress {
@@ -77,7 +86,7 @@ impl Launch {
         tokio::join!(run, pulse::send(&self.docker, &stamp, &over)).0
     }
 
-    async fn run(&self, plan: Plan) -> Result<Phase> {
+    pub async fn run(&self, plan: Plan) -> Result<Phase> {
         let Plan { stamp, platform, images, existing_volumes, storage, base, shares_network, .. } = plan;
         for image in &images {
             let announce = || self.announce(format!("pulling {}", image.name));
@@ -165,12 +174,16 @@ impl Site<'_> {
         let options =
             CreateContainerOptions { name: Some(part.name.clone()), platform: self.platform.clone() };
         let created = self.launch.docker.create_container(Some(options), std::mem::take(&mut part.body));
-        created.await.map(drop).with_context(|| format!("cannot create `{}`", part.title))
+        created.await.with_context(|| format!("cannot create `{}`", part.title))?;
+        self.launch.has_created.cancel();
+        Ok(())
     }
 
     async fn start(&self, part: &Part) -> Result<()> {
         ensure!(!self.launch.cancel.is_cancelled(), "it was stopped");
         let started = self.launch.docker.start_container(&part.name, None);
-        started.await.map(drop).with_context(|| format!("cannot start `{}`", part.title))
+        started.await.with_context(|| format!("cannot start `{}`", part.title))?;
+        self.launch.changed.notify_waiters();
+        Ok(())
     }
 }

@@ -9,6 +9,7 @@ mod plumbing;
 mod pulse;
 mod status;
 mod storage;
+mod tasks;
 mod usage;
 mod watch;
 
@@ -23,17 +24,18 @@ use async_trait::async_trait;
 use bollard::query_parameters::{RemoveContainerOptions, RemoveVolumeOptions, StopContainerOptions};
 pub use dialect::DockerDialect;
 use dialect::Spec;
-use engine::{Stamp, optional};
+use engine::{Parts, Stamp, optional};
 use futures::future::try_join_all;
 use images::Images;
 use launch::{Launch, Progress};
 use plumbing::Plan;
 use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
 
-use super::{Backend, Document, Order, Reporter};
+use super::{Backend, Document, Order, Reporter, Tasks};
 use crate::{
     config::{Config, DockerHost},
-    model::{Delivery, Metadata, Owner, RunnerId, Usage},
+    model::{Delivery, Metadata, Owner, RunnerId, TaskRunId, Usage},
 };
 
 /// How long a runner that is told to stop has to cancel its job, and how long the others have.
@@ -48,6 +50,8 @@ pub struct Docker {
     images: Arc<Images>,
     /// Each launch of this process, until its runner is removed.
     launches: Mutex<BTreeMap<RunnerId, Progress>>,
+    /// The runs that this process conducts, each with what calls it off.
+    conductors: Arc<Mutex<BTreeMap<TaskRunId, CancellationToken>>>,
     /// Tells the watch of changes for which Docker has no event.
     changed: Arc<Notify>,
 }
@@ -60,6 +64,7 @@ impl Docker {
             client: Mutex::default(),
             images: Arc::default(),
             launches: Mutex::default(),
+            conductors: Arc::default(),
             changed: Arc::default(),
         })
     }
@@ -97,7 +102,7 @@ impl Backend for Docker {
         secrets: &[Delivery],
     ) -> Result<()> {
         let stamp = Stamp::new(&self.owner, &order.runner, metadata);
-        let plan = Plan::new(order, serde_json::from_value(document)?, stamp, secrets)?;
+        let plan = Plan::new(&order.workload, serde_json::from_value(document)?, stamp, secrets)?;
         let launch = Launch::new(self.client().await?, self.images.clone(), self.changed.clone());
         self.launches()
             .entry(order.runner.clone())
@@ -108,7 +113,7 @@ impl Backend for Docker {
 
     /// A container keeps its environment for as long as it keeps its log, so both must go.
     async fn stop(&self, runner: &RunnerId) -> Result<()> {
-        self.remove(runner).await
+        Backend::remove(self, runner).await
     }
 
     async fn remove(&self, runner: &RunnerId) -> Result<()> {
@@ -125,14 +130,7 @@ impl Backend for Docker {
         if parts.containers.remove(runner.as_str()).is_some() {
             remove_container(client, runner.as_str(), GRACE_SECONDS).await?;
         }
-        try_join_all(
-            parts.containers.keys().map(|name| remove_container(client, name, SIDECAR_GRACE_SECONDS)),
-        )
-        .await?;
-        for name in &parts.volumes {
-            optional(client.remove_volume(name, None::<RemoveVolumeOptions>).await)
-                .with_context(|| format!("cannot remove the volume {name}"))?;
-        }
+        remove_parts(client, &parts).await?;
         self.changed.notify_waiters();
         Ok(())
     }
@@ -144,13 +142,31 @@ impl Backend for Docker {
     async fn watch(&self, report: Reporter<'_>) -> Result<Infallible> {
         watch::run(self, &self.reconnect().await?, report).await
     }
+
+    fn tasks(&self) -> Option<&dyn Tasks> {
+        Some(self)
+    }
 }
 
-async fn remove_container(client: &bollard::Docker, name: &str, grace_seconds: i32) -> Result<()> {
-    // Only a courtesy: the removal kills what is left.
+async fn remove_parts(client: &bollard::Docker, parts: &Parts) -> Result<()> {
+    try_join_all(parts.containers.keys().map(|name| remove_container(client, name, SIDECAR_GRACE_SECONDS)))
+        .await?;
+    for name in parts.volumes.iter().map(|volume| &volume.name) {
+        optional(client.remove_volume(name, None::<RemoveVolumeOptions>).await)
+            .with_context(|| format!("cannot remove the volume {name}"))?;
+    }
+    Ok(())
+}
+
+/// Whoever calls this goes on to remove the container, or to look at it again.
+async fn stop_container(client: &bollard::Docker, name: &str, grace_seconds: i32) {
     let _ = client
         .stop_container(name, Some(StopContainerOptions { t: Some(grace_seconds), signal: None }))
         .await;
+}
+
+async fn remove_container(client: &bollard::Docker, name: &str, grace_seconds: i32) -> Result<()> {
+    stop_container(client, name, grace_seconds).await;
     // `v` takes the volumes that the image declares, too.
     let options = RemoveContainerOptions { force: true, v: true, link: false };
     let removed = optional(client.remove_container(name, Some(options)).await);

@@ -18,10 +18,7 @@ use super::{
     status::{SECRETS_LABEL, TEARDOWN_LABEL},
     storage::{Storage, StoredFile},
 };
-use crate::{
-    backend::Order,
-    model::{Container, Delivery, Target},
-};
+use crate::model::{Container, Delivery, Target, Workload};
 
 pub struct Plan {
     pub stamp: Stamp,
@@ -55,8 +52,8 @@ impl Part {
 }
 
 impl Plan {
-    pub fn new(order: &Order, mut spec: Spec, stamp: Stamp, secrets: &[Delivery]) -> Result<Self> {
-        let Order { runner: id, workload, .. } = order;
+    pub fn new(workload: &Workload, mut spec: Spec, stamp: Stamp, secrets: &[Delivery]) -> Result<Self> {
+        let id = stamp.runner();
         let architecture = workload.placement.architecture.map(|architecture| json!(architecture));
         let platform =
             architecture.and_then(|name| Some(format!("linux/{}", name.as_str()?))).unwrap_or_default();

@@ -5,7 +5,7 @@ use std::io::Read as _;
 use anyhow::{Result, ensure};
 use bollard::{
     Docker,
-    models::{ContainerConfig, ContainerSummary, ContainerSummaryStateEnum as State},
+    models::{ContainerConfig, ContainerState, ContainerSummary, ContainerSummaryStateEnum as State},
     query_parameters::{DownloadFromContainerOptions, LogsOptions},
 };
 use bytes::Bytes;
@@ -51,12 +51,8 @@ pub async fn ending(docker: &Docker, name: &str, title: &str) -> Result<Phase> {
     };
     let state = container.state.unwrap_or_default();
     let exit_code = state.exit_code.filter(|_| state.running != Some(true));
-    let (how, output) = match (exit_code, state.health.and_then(|health| health.log?.pop())) {
-        (Some(0), _) => ("exited with code 0".into(), tail(docker, name).await),
-        (Some(_), _) if state.oom_killed == Some(true) => {
-            ("ran out of memory".into(), tail(docker, name).await)
-        }
-        (Some(code), _) => (format!("exited with code {code}"), tail(docker, name).await),
+    let (how, output) = match (exit_code, state.health.clone().and_then(|health| health.log?.pop())) {
+        (Some(code), _) => (manner(code, &state), tail(docker, name).await),
         (None, Some(probe)) => ("failed its health check".into(), probe.output.unwrap_or_default().into()),
         (None, None) => ("was lost sight of".into(), Vec::new()),
     };
@@ -67,6 +63,13 @@ pub async fn ending(docker: &Docker, name: &str, title: &str) -> Result<Phase> {
         Err(_) => what,
     };
     Ok(Phase::Ended { reason, exit_code })
+}
+
+pub fn manner(exit_code: i64, state: &ContainerState) -> String {
+    match exit_code != 0 && state.oom_killed == Some(true) {
+        true => "ran out of memory".into(),
+        false => format!("exited with code {exit_code}"),
+    }
 }
 
 /// Empty where the log driver cannot be read from.

@@ -10,14 +10,14 @@ use tar::{Builder, EntryType, Header};
 
 use crate::{
     backend::files_of,
-    model::{Account, Container, Delivery, MountSource, RunnerId},
+    model::{Account, Container, Delivery, MountSource},
 };
 
 /// Where the base container has the volumes, without the leading slash.
 const STAGE: &str = "gha-dispatcher";
 
 pub struct Storage {
-    runner: RunnerId,
+    runner: String,
     fs_group: Option<u32>,
     pub volumes: BTreeSet<String>,
     archive: Builder<Vec<u8>>,
@@ -43,8 +43,8 @@ impl StoredFile {
 }
 
 impl Storage {
-    pub fn new(runner: &RunnerId, fs_group: Option<u32>) -> Self {
-        Self { runner: runner.clone(), fs_group, volumes: BTreeSet::new(), archive: Builder::new(Vec::new()) }
+    pub fn new(runner: &str, fs_group: Option<u32>) -> Self {
+        Self { runner: runner.into(), fs_group, volumes: BTreeSet::new(), archive: Builder::new(Vec::new()) }
     }
 
     pub fn files_volume(&self) -> String {

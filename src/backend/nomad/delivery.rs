@@ -1,4 +1,4 @@
-//! Gets a container's environment, files and registry password to its task, by way of the runner's
+//! Gets a container's environment, files and registry password to its task, by way of the job's
 //! own variable.
 
 use std::collections::BTreeMap;
@@ -10,15 +10,14 @@ use serde_json::{Value, json};
 
 use super::{VARIABLE_PREFIX, plumbing::set_default};
 use crate::{
-    backend::Order,
     jobspec::Format,
-    model::{Account, Container, Delivery, Target},
+    model::{Account, Container, Delivery, Target, Workload},
 };
 
 const MAX_VARIABLE_BYTES: usize = 65_536;
 const SECRET_BLOCK: &str = "gha_dispatcher";
 
-/// The runner's variable, as it is being filled.
+/// A job's variable, as it is being filled.
 pub struct Variable {
     path: String,
     items: BTreeMap<String, String>,
@@ -28,16 +27,16 @@ pub struct Variable {
 }
 
 impl Variable {
-    pub fn new(order: &Order) -> Self {
-        let holds_json = order.workload.containers().any(|container| container.registry_auth.is_some());
-        Self { path: format!("{VARIABLE_PREFIX}{}", order.runner), items: BTreeMap::new(), holds_json }
+    pub fn new(job: &str, workload: &Workload) -> Self {
+        let holds_json = workload.containers().any(|container| container.registry_auth.is_some());
+        Self { path: format!("{VARIABLE_PREFIX}{job}"), items: BTreeMap::new(), holds_json }
     }
 
     pub fn into_items(self) -> Result<BTreeMap<String, String>> {
         let size: usize = self.items.iter().map(|(key, value)| key.len() + value.len()).sum();
         ensure!(
             size <= MAX_VARIABLE_BYTES,
-            "the runner's secrets take {size} bytes, and a Nomad variable holds 64 KiB"
+            "the secrets take {size} bytes, and a Nomad variable holds 64 KiB"
         );
         Ok(self.items)
     }

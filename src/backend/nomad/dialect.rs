@@ -9,11 +9,12 @@ use serde_json::{Value, json};
 
 use super::{delivery, lint};
 use crate::{
-    backend::{Dialect, Unsupported},
+    backend::{Dialect, TaskOrder, Unsupported},
     config,
     jobspec::{Format, Template},
     model::{
-        BackendKind, Check, Container, Driver, HttpProbe, MountSource, Probe, Pull, Workload, is_env_name,
+        BackendKind, Check, Container, Driver, HttpProbe, MountSource, Overlap, Probe, Pull, Task, Workload,
+        is_env_name,
     },
 };
 
@@ -52,7 +53,11 @@ impl Dialect for NomadDialect {
                 ("node_selector", !placement.node_selector.is_empty(), "use `constraints`"),
                 ("tolerations", !placement.tolerations.is_empty(), "Nomad has no taints; use `node_pool`"),
                 ("fs_group", workload.fs_group.is_some(), "Nomad does not change the owner of volumes"),
-                ("init", workload.init.len() > 1, "Nomad would start several at once, and not in order"),
+                (
+                    "init",
+                    workload.init.len() > 1,
+                    "Nomad would start several at once, and not in order; `git` and `docker` each add one",
+                ),
                 (
                     "mounts",
                     shared_names(workload).len() > SHARED_DIRECTORIES.len(),
@@ -101,10 +106,37 @@ impl Dialect for NomadDialect {
     }
 
     fn check(&self, jobspec: &str, workload: &Workload) -> anyhow::Result<()> {
-        lint::check(jobspec, workload, &self.namespace, self.region.as_deref())
+        lint::check(jobspec, workload, &self.namespace, self.region.as_deref(), &lint::RUNNER)
+    }
+
+    fn admit_task(&self, task: &Task) -> Result<(), Unsupported> {
+        let (rules, is_scheduled) = (&task.rules, task.schedule.is_some());
+        Unsupported::first(
+            None,
+            [
+                ("parallelism", rules.parallelism.is_some(), "Nomad starts all completions at once"),
+                ("timeout", is_scheduled && rules.timeout.is_some(), NO_DEADLINE),
+                (
+                    "overlap",
+                    is_scheduled && rules.overlap == Overlap::Replace,
+                    "a periodic job can skip a run or allow it, but not replace one",
+                ),
+            ],
+        )
+    }
+
+    fn admit_detached(&self, task: &Task) -> Result<(), Unsupported> {
+        Unsupported::first(None, [("timeout", task.rules.timeout.is_some(), NO_DEADLINE)])
+    }
+
+    fn check_task(&self, order: &TaskOrder) -> anyhow::Result<()> {
+        let workload = &order.task.shape.workload;
+        lint::check(&order.jobspec, workload, &self.namespace, self.region.as_deref(), &lint::TASK)
     }
 }
 
+const NO_DEADLINE: &str = "Nomad has no deadline, so only a `task run` that stays attached can keep one; \
+                           for other runs, begin the command with `timeout SECONDS`";
 const NEEDS_DOCKER: &str = "it needs the `docker` driver";
 
 fn admit_container(container: &Container, workload: &Workload, on_host: bool) -> Result<(), Unsupported> {

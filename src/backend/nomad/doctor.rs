@@ -11,9 +11,12 @@ use tokio::time::timeout;
 
 use super::{Nomad, VARIABLE_PREFIX, plumbing, status::Evaluation, watch};
 use crate::{
-    backend::{Backend, Rehearsal, doctor::Examination},
+    backend::{
+        Rehearsal, TaskOrder,
+        doctor::{Examination, judge},
+    },
     config::{Config, Standby},
-    model::{Finding, SecretSource},
+    model::{Delivery, Finding, SecretSource},
     nomad::{Client, Error},
     secrets::Secrets,
 };
@@ -29,19 +32,37 @@ pub async fn examine(config: &Config, secrets: &Secrets, rehearsals: &[&Rehearsa
     let client = secrets.nomad().map_err(|error| {
         Finding::failed("the connection", error, "mend the TLS settings in [nomad], or the NOMAD_* variables")
     })?;
-    let doctor = Doctor { client, config };
+    let nomad = &Nomad::new(client.clone(), config);
+    let doctor = Doctor { nomad, client, config };
     let mut findings = doctor.connection().await?;
     findings.extend(doctor.permissions().await);
     findings.push(doctor.bare_variable(secrets).await);
-    for rehearsal in rehearsals {
-        findings.extend(
-            doctor.rehearse(rehearsal).await.unwrap_or_else(|error| vec![rehearsal.judge::<()>(Err(error))]),
-        );
+    for rehearsal @ Rehearsal { order, metadata, secrets, .. } in rehearsals {
+        let job = async {
+            let mut job = nomad.parse(&order.jobspec).await?;
+            plumbing::install(&mut job, order.runner.as_str(), &order.workload, metadata.to_map(), secrets)?;
+            Ok(job)
+        };
+        findings.extend(nomad.rehearse_job(job.await, &rehearsal.shape().to_string()).await);
     }
     Ok(findings)
 }
 
+/// What tasks need beyond what [`examine`] has tried.
+pub async fn examine_tasks(nomad: &Nomad, orders: &[(TaskOrder, Vec<Delivery>)]) -> Vec<Finding> {
+    let mut findings =
+        nomad.variable_permissions(&nomad.owner.task("probe").run(0).to_string(), "ght-*").await;
+    let unknowable = "not checked: Nomad asks for it only once there is a run to read the output of";
+    findings.push(Finding::note("`read-fs`", unknowable));
+    for (order, secrets) in orders {
+        let job = nomad.task_job(order, secrets).await.map(|(job, _)| job);
+        findings.extend(nomad.rehearse_job(job, &order.task.name).await);
+    }
+    findings
+}
+
 struct Doctor<'a> {
+    nomad: &'a Nomad,
     client: &'a std::sync::Arc<Client>,
     config: &'a Config,
 }
@@ -71,45 +92,32 @@ impl Doctor<'_> {
                 let fix = "check `address` in [nomad], or NOMAD_ADDR, and the TLS settings";
                 Err(Finding::failed("the connection", error, fix).into())
             }
-            listing => Ok(vec![Finding::passed("the connection"), self.permission("`list-jobs`", listing)]),
+            listing => {
+                Ok(vec![Finding::passed("the connection"), self.nomad.permission("`list-jobs`", listing)])
+            }
         }
-    }
-
-    fn permission(&self, what: &str, outcome: Result<(), Error>) -> Finding {
-        let namespace = &self.config.nomad.namespace;
-        let harmless = [StatusCode::NOT_FOUND, StatusCode::CONFLICT];
-        let outcome = outcome.or_else(|error| {
-            error.status().filter(|status| harmless.contains(status)).map(drop).ok_or(error)
-        });
-        Finding::of(
-            what,
-            outcome,
-            format!("give the token's policy {what} in the namespace {namespace}; {POLICY}"),
-        )
     }
 
     async fn permissions(&self) -> Vec<Finding> {
         let runner = self.config.owner.sample_runner();
-        let (job, variable) = (format!("job/{runner}"), format!("var/{VARIABLE_PREFIX}{runner}"));
-        let in_vain = |method, path| self.request(method, path).query(&[("cas", NO_SUCH_INDEX)]);
-        let write = |path| in_vain(Method::PUT, path).json(&json!({ "Items": { "probe": "probe" } }));
+        let job = format!("job/{runner}");
         let lock = format!("var/gha-dispatcher/lock/{}", self.config.owner.hash());
         let mut probes = vec![
             ("`read-job`", self.request(Method::GET, &job)),
             ("`submit-job`", self.request(Method::DELETE, &job).query(&[("purge", true)])),
-            ("`write` on the variables nomad/jobs/gh-*", write(&variable)),
-            ("`destroy` on the variables nomad/jobs/gh-*", in_vain(Method::DELETE, &variable)),
         ];
         if self.config.standby == Some(Standby::Nomad) {
-            probes.push(("`write` on the variables gha-dispatcher/lock/*", write(&lock)));
+            probes.push((
+                "`write` on the variables gha-dispatcher/lock/*",
+                in_vain(self.request(Method::PUT, &lock)),
+            ));
             probes.push(("`read` on the variables gha-dispatcher/lock/*", self.request(Method::GET, &lock)));
         }
         let mut findings = Vec::new();
         for (what, request) in probes {
-            findings.push(self.permission(what, self.client.send(request).await));
+            findings.push(self.nomad.permission(what, self.client.send(request).await));
         }
-        let unknowable = "not checked: Nomad leaves out what a token may not list, and does not refuse";
-        findings.push(Finding::note("`list` on the variables nomad/jobs/gh-*", unknowable));
+        findings.extend(self.nomad.variable_permissions(runner.as_str(), "gh-*").await);
         let stream = timeout(watch::FIRST_LINE_TIMEOUT * 3, watch::open(self.client)).await;
         let fix = "it takes `read-job`, and any proxy in front of Nomad must not buffer replies";
         findings.push(Finding::of(
@@ -161,39 +169,72 @@ impl Doctor<'_> {
         }
         exposed(credentials)
     }
+}
 
-    /// Has Nomad parse, admit and place the job. The runner's variable is never sent.
-    async fn rehearse(&self, rehearsal: &Rehearsal) -> Result<Vec<Finding>> {
-        let Rehearsal { order, metadata, secrets, .. } = rehearsal;
-        let mut job = Nomad::new(self.client.clone(), self.config).prepare(order).await?;
-        plumbing::install(&mut job, order, metadata, secrets)?;
+fn in_vain(request: RequestBuilder) -> RequestBuilder {
+    request.query(&[("cas", NO_SUCH_INDEX)]).json(&json!({ "Items": { "probe": "probe" } }))
+}
 
+impl Nomad {
+    fn permission(&self, what: &str, outcome: Result<(), Error>) -> Finding {
+        let namespace = &self.namespace;
+        let harmless = [StatusCode::NOT_FOUND, StatusCode::CONFLICT];
+        let outcome = outcome.or_else(|error| {
+            error.status().filter(|status| harmless.contains(status)).map(drop).ok_or(error)
+        });
+        Finding::of(
+            what,
+            outcome,
+            format!("give the token's policy {what} in the namespace {namespace}; {POLICY}"),
+        )
+    }
+
+    /// `pattern` is what the policy has for the job `id`.
+    async fn variable_permissions(&self, id: &str, pattern: &str) -> Vec<Finding> {
+        let subject =
+            |capability: &str| format!("`{capability}` on the variables {VARIABLE_PREFIX}{pattern}");
+        let mut findings = Vec::new();
+        for (capability, method) in [("write", Method::PUT), ("destroy", Method::DELETE)] {
+            let outcome = self.client.send(in_vain(self.variable(method, id))).await;
+            findings.push(self.permission(&subject(capability), outcome));
+        }
+        let unknowable = "not checked: Nomad leaves out what a token may not list, and does not refuse";
+        findings.push(Finding::note(subject("list"), unknowable));
+        findings
+    }
+
+    /// Has Nomad admit and place a job. Its variable is never sent.
+    async fn rehearse_job(&self, job: Result<Value>, place: &str) -> Vec<Finding> {
+        let findings = async { self.admit_and_place(job?, place).await };
+        findings.await.unwrap_or_else(|error| vec![judge::<()>(place, Err(error))])
+    }
+
+    async fn admit_and_place(&self, job: Value, place: &str) -> Result<Vec<Finding>> {
+        let id = job["ID"].as_str().unwrap_or_default();
         // Only a registration checks the rights to volumes.
         let in_vain = json!({ "Job": job, "EnforceIndex": true, "JobModifyIndex": NO_SUCH_INDEX });
-        match self.client.send(self.request(Method::POST, "jobs").json(&in_vain)).await {
+        match self.client.send(self.client.request(Method::POST, "jobs").json(&in_vain)).await {
             Err(error) if error.to_string().contains("Enforcing job modify index") => {}
             Err(error) if error.status() == Some(StatusCode::FORBIDDEN) => {
                 let fix = format!(
                     "give the token `submit-job`, and a `host_volume` rule for each volume that is mounted; {POLICY}"
                 );
-                return Ok(vec![Finding::failed("the jobspec", error, fix).at(rehearsal.shape())]);
+                return Ok(vec![Finding::failed("the jobspec", error, fix).at(place)]);
             }
             outcome => outcome?,
         }
-        let plan =
-            self.request(Method::POST, &format!("job/{}/plan", order.runner)).json(&json!({ "Job": job }));
+        let plan = self.client.request(Method::POST, &format!("job/{id}/plan")).json(&json!({ "Job": job }));
         let placement = match self.client.call::<Value>(plan).await {
             Err(error) => Finding::note("a place to run", format!("not checked: {error}")),
             Ok(plan) => {
-                let evaluation = json!({ "JobID": order.runner, "FailedTGAllocs": plan["FailedTGAllocs"] });
-                let fix =
-                    "add or free a node, or change the pool's size or placement; until then its jobs wait";
+                let evaluation = json!({ "JobID": id, "FailedTGAllocs": plan["FailedTGAllocs"] });
+                let fix = "add or free a node, or change its size or placement; until then it waits";
                 let obstacle = serde_json::from_value::<Evaluation>(evaluation)?.obstacle();
                 obstacle.map_or(Finding::passed("a place to run"), |obstacle| {
                     Finding::warning("a place to run", obstacle, fix)
                 })
             }
         };
-        Ok(vec![rehearsal.judge(Ok(())), placement.at(rehearsal.shape())])
+        Ok(vec![judge(place, Ok(())), placement.at(place)])
     }
 }

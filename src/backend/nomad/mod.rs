@@ -9,7 +9,9 @@ pub(super) mod doctor;
 mod lint;
 mod nesting;
 mod plumbing;
+mod relay;
 mod status;
+mod tasks;
 mod usage;
 mod watch;
 
@@ -21,7 +23,7 @@ pub use dialect::NomadDialect;
 use reqwest::Method;
 use serde_json::json;
 
-use super::{Backend, Document, Order, Reporter};
+use super::{Backend, Document, Order, Reporter, Tasks};
 use crate::{
     config::Config,
     model::{Delivery, Metadata, Owner, RunnerId, Usage},
@@ -33,31 +35,49 @@ const VARIABLE_PREFIX: &str = "nomad/jobs/";
 pub struct Nomad {
     client: Arc<Client>,
     owner: Owner,
+    namespace: String,
 }
 
 impl Nomad {
     pub fn new(client: Arc<Client>, config: &Config) -> Self {
-        Self { client, owner: config.owner.clone() }
+        Self { client, owner: config.owner.clone(), namespace: config.nomad.namespace.clone() }
     }
 
-    fn variable(&self, method: Method, runner: &RunnerId) -> reqwest::RequestBuilder {
-        self.client.request(method, &format!("var/{VARIABLE_PREFIX}{runner}"))
+    /// A request for the variable of the job `id`.
+    fn variable(&self, method: Method, id: &str) -> reqwest::RequestBuilder {
+        self.client.request(method, &format!("var/{VARIABLE_PREFIX}{id}"))
+    }
+
+    async fn parse(&self, jobspec: &str) -> Result<Document> {
+        let request = self.client.request(Method::POST, "jobs/parse").json(&json!({ "JobHCL": jobspec }));
+        self.client.call(request).await.context("Nomad cannot parse the jobspec")
+    }
+
+    /// Registers `job`, unless there is one of its ID, and tells which.
+    async fn register_new(&self, job: &Document) -> Result<bool> {
+        let new_job = json!({ "Job": job, "EnforceIndex": true, "JobModifyIndex": 0 });
+        match self.client.send(self.client.request(Method::POST, "jobs").json(&new_job)).await {
+            Err(error) if error.to_string().contains("job already exists") => Ok(false),
+            outcome => Ok(outcome.map(|()| true)?),
+        }
+    }
+
+    async fn deregister(&self, id: &str, purge: bool) -> Result<()> {
+        let request = self.client.request(Method::DELETE, &format!("job/{id}")).query(&[("purge", purge)]);
+        Ok(self.client.send(request).await?)
     }
 
     async fn end(&self, runner: &RunnerId, purge: bool) -> Result<()> {
-        let job = self.client.request(Method::DELETE, &format!("job/{runner}")).query(&[("purge", purge)]);
         // The job goes last: while it is listed, an attempt that fails halfway is made again.
-        self.client.send(self.variable(Method::DELETE, runner)).await?;
-        Ok(self.client.send(job).await?)
+        self.client.send(self.variable(Method::DELETE, runner.as_str())).await?;
+        self.deregister(runner.as_str(), purge).await
     }
 }
 
 #[async_trait]
 impl Backend for Nomad {
     async fn prepare(&self, order: &Order) -> Result<Document> {
-        let request =
-            self.client.request(Method::POST, "jobs/parse").json(&json!({ "JobHCL": order.jobspec }));
-        self.client.call(request).await.context("Nomad cannot parse the jobspec")
+        self.parse(&order.jobspec).await
     }
 
     async fn launch(
@@ -67,14 +87,11 @@ impl Backend for Nomad {
         metadata: &Metadata,
         secrets: &[Delivery],
     ) -> Result<()> {
-        let items = plumbing::install(&mut job, order, metadata, secrets)?;
+        let id = order.runner.as_str();
+        let items = plumbing::install(&mut job, id, &order.workload, metadata.to_map(), secrets)?;
         // The variable comes first: a task that starts without it has no credential.
-        self.client.send(self.variable(Method::PUT, &order.runner).json(&json!({ "Items": items }))).await?;
-        let new_job = json!({ "Job": job, "EnforceIndex": true, "JobModifyIndex": 0 });
-        match self.client.send(self.client.request(Method::POST, "jobs").json(&new_job)).await {
-            Err(error) if error.to_string().contains("job already exists") => Ok(()),
-            outcome => Ok(outcome?),
-        }
+        self.client.send(self.variable(Method::PUT, id).json(&json!({ "Items": items }))).await?;
+        self.register_new(&job).await.map(drop)
     }
 
     async fn stop(&self, runner: &RunnerId) -> Result<()> {
@@ -91,5 +108,9 @@ impl Backend for Nomad {
 
     async fn watch(&self, report: Reporter<'_>) -> Result<Infallible> {
         watch::run(&self.client, &self.owner, report).await
+    }
+
+    fn tasks(&self) -> Option<&dyn Tasks> {
+        Some(self)
     }
 }

@@ -19,7 +19,7 @@ use tokio_util::{
 
 use super::{
     VARIABLE_PREFIX,
-    status::{Allocation, Evaluation},
+    status::{Allocation, Evaluation, Job, Variable},
 };
 use crate::{
     backend::Reporter,
@@ -31,16 +31,6 @@ use crate::{
 pub const FIRST_LINE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Nomad sends a heartbeat every 30 s.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(45);
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Job {
-    #[serde(rename = "ID")]
-    id: String,
-    meta: Option<BTreeMap<String, String>>,
-    status: String,
-    stop: bool,
-}
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -150,11 +140,6 @@ pub async fn open(client: &Client) -> Result<impl Stream<Item = Result<String>> 
 
 impl<'a> Picture<'a> {
     async fn list(client: &Client, owner: &'a Owner) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Variable {
-            #[serde(rename = "Path")]
-            path: String,
-        }
         let ours = format!("JobID matches \"^{}\"", owner.prefix());
         let (blocked, paths) =
             (format!("Status == \"blocked\" and {ours}"), format!("{VARIABLE_PREFIX}{}", owner.prefix()));
@@ -163,7 +148,7 @@ impl<'a> Picture<'a> {
         let jobs = client.list::<Job>("jobs", &[("prefix", owner.prefix()), ("meta", "true")]).await?;
 
         let mut picture = Self { owner, runners: HashMap::new(), jobs_index: jobs.index };
-        let names = variables.items.iter().filter_map(|variable| variable.path.strip_prefix(VARIABLE_PREFIX));
+        let names = variables.items.iter().filter_map(Variable::job);
         picture.runners.extend(names.filter_map(|name| Some((owner.claim(name)?, Tracked::default()))));
         for job in jobs.items {
             picture.note_job(job);
@@ -199,7 +184,7 @@ impl<'a> Picture<'a> {
     fn note_job(&mut self, job: Job) -> Option<RunnerId> {
         let runner = self.owner.claim(&job.id)?;
         let tracked = self.runners.entry(runner.clone()).or_default();
-        tracked.metadata = Metadata::read(|key| job.meta.as_ref()?.get(key));
+        tracked.metadata = Metadata::read(|key| job.meta(key));
         tracked.is_over = Some(job.stop || job.status == "dead");
         Some(runner)
     }

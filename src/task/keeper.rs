@@ -1,0 +1,166 @@
+//! A daemon's part in tasks: its schedules are the config's, their secrets are current, and ended runs go.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use anyhow::{Context as _, Result};
+use aws_lc_rs::digest::{self, SHA256};
+use secrecy::ExposeSecret;
+use serde::Serialize;
+use tracing::{debug, info, warn};
+
+use super::sweep::Sweeper;
+use crate::{
+    backend::{Backend, Blueprints, Tasks},
+    config::Config,
+    model::{BackendKind, Delivery, Task, TaskId},
+    secrets::Secrets,
+};
+
+/// How soon a changed secret reaches a schedule, and a run that nobody follows loses its secrets.
+const INTERVAL: Duration = Duration::from_secs(10);
+/// For a config without tasks, on a backend that has none either.
+const IDLE_INTERVAL: Duration = Duration::from_secs(3600);
+
+/// All that one round works with.
+pub struct World<'a> {
+    pub config: &'a Config,
+    pub blueprints: &'a Blueprints,
+    pub secrets: &'a Secrets,
+    pub backends: &'a BTreeMap<BackendKind, Arc<dyn Backend>>,
+}
+
+/// What `cleanup` has done about tasks, by the names of schedules and runs.
+#[derive(Default, Serialize)]
+pub struct Cleared {
+    pub removed: Vec<String>,
+    pub running: Vec<String>,
+}
+
+impl World<'_> {
+    fn hosts(&self) -> impl Iterator<Item = (BackendKind, &dyn Tasks)> {
+        self.backends.iter().filter_map(|(kind, backend)| Some((*kind, backend.tasks()?)))
+    }
+
+    fn tasks(&self, kind: BackendKind) -> impl Iterator<Item = &Arc<Task>> {
+        self.config.tasks.iter().filter(move |task| task.shape.backend == kind)
+    }
+
+    /// Removes every schedule, and every run that has ended.
+    pub async fn clear(&self) -> Result<Cleared> {
+        let mut cleared = Cleared::default();
+        for (kind, backend) in self.hosts() {
+            let schedules = match backend.schedules().await {
+                // A deployment without tasks need not have the permissions for them.
+                Err(_) if self.tasks(kind).next().is_none() => continue,
+                schedules => schedules.context("cannot list the schedules")?,
+            };
+            for task in schedules.keys() {
+                backend
+                    .unschedule(task)
+                    .await
+                    .with_context(|| format!("cannot remove {}", task.schedule()))?;
+                cleared.removed.push(task.schedule());
+            }
+            for run in super::runs(backend, None).await? {
+                if run.state.ending().is_some() {
+                    backend.remove(&run.id).await.with_context(|| format!("cannot remove {}", run.id))?;
+                    cleared.removed.push(run.id.to_string());
+                } else {
+                    cleared.running.push(run.id.to_string());
+                }
+            }
+        }
+        Ok(cleared)
+    }
+}
+
+#[derive(Default)]
+pub struct Keeper {
+    /// A hash of the secrets that each schedule was last given. A backend does not show them again.
+    delivered: BTreeMap<TaskId, Vec<u8>>,
+    sweepers: BTreeMap<BackendKind, Sweeper>,
+    /// What has been logged, so that a trouble which lasts is logged once.
+    troubles: Vec<String>,
+    /// The last pause after a backend without tasks could not be asked.
+    back_off: Duration,
+}
+
+impl Keeper {
+    /// Sets right what it can, and tells when the next round is due.
+    pub async fn round(&mut self, world: &World<'_>) -> Duration {
+        let mut pause = IDLE_INTERVAL;
+        let (mut troubles, mut has_work) = (Vec::new(), !world.config.tasks.is_empty());
+        for (kind, backend) in world.hosts() {
+            match self.tend(world, kind, backend, &mut troubles).await {
+                Ok(has_any) => has_work |= has_any,
+                // A deployment without tasks need not have the permissions for them.
+                Err(error) if world.tasks(kind).next().is_none() => {
+                    debug!(backend = %kind, cause = format!("{error:#}"), "cannot look for former tasks");
+                    self.back_off = (self.back_off * 2).clamp(INTERVAL, IDLE_INTERVAL);
+                    pause = self.back_off;
+                }
+                Err(error) => troubles.push(error.context(format!("on {kind}"))),
+            }
+        }
+        let troubles: Vec<String> = troubles.iter().map(|error| format!("{error:#}")).collect();
+        for cause in troubles.iter().filter(|cause| !self.troubles.contains(cause)) {
+            warn!(cause, "the tasks are not yet as the config says");
+        }
+        self.troubles = troubles;
+        if has_work { INTERVAL } else { pause }
+    }
+
+    /// Tells whether the backend has any schedule or run of ours.
+    async fn tend(
+        &mut self,
+        world: &World<'_>,
+        kind: BackendKind,
+        backend: &dyn Tasks,
+        troubles: &mut Vec<anyhow::Error>,
+    ) -> Result<bool> {
+        let mut present = backend.schedules().await.context("cannot list the schedules")?;
+        for task in world.tasks(kind).filter(|task| task.schedule.is_some()) {
+            let kept = self.keep_schedule(world, backend, task, present.remove(&task.id)).await;
+            troubles.extend(kept.with_context(|| format!("cannot schedule `{}`", task.name)).err());
+        }
+        for (task, revision) in &present {
+            match backend.unschedule(task).await {
+                Ok(()) if revision.is_empty() => {}
+                Ok(()) => info!(schedule = task.schedule(), "removed a schedule"),
+                Err(error) => troubles.push(error.context(format!("cannot remove {}", task.schedule()))),
+            }
+        }
+        let runs = super::runs(backend, None).await?;
+        let swept = self.sweepers.entry(kind).or_default().sweep(backend, world.config, &runs).await;
+        troubles.extend(swept.context("cannot clear up after a run").err());
+        Ok(!(present.is_empty() && runs.is_empty()))
+    }
+
+    async fn keep_schedule(
+        &mut self,
+        world: &World<'_>,
+        backend: &dyn Tasks,
+        task: &Arc<Task>,
+        revision: Option<String>,
+    ) -> Result<()> {
+        let order = world.blueprints.schedule_order(task)?;
+        let secrets = world.secrets.deliveries(&task.shape.workload).await?;
+        let hash = hash_of(&secrets);
+        if revision.as_ref() != Some(&order.revision) || self.delivered.get(&task.id) != Some(&hash) {
+            // An attempt that fails may have replaced the secrets all the same.
+            self.delivered.remove(&task.id);
+            backend.schedule(&order, &secrets).await?;
+            self.delivered.insert(task.id.clone(), hash);
+            info!(task = &*task.name, schedule = order.name, "a schedule is up to date");
+        }
+        Ok(())
+    }
+}
+
+fn hash_of(secrets: &[Delivery]) -> Vec<u8> {
+    let mut hash = digest::Context::new(&SHA256);
+    for Delivery { container, target, value } in secrets {
+        hash.update(format!("{:?}", (container, target, value.expose_secret())).as_bytes());
+    }
+    hash.finish().as_ref().into()
+}
