@@ -12,6 +12,7 @@ mod planning;
 mod rig;
 #[path = "../../tests/support/mod.rs"]
 mod support;
+mod tasks;
 
 use std::time::Duration;
 
@@ -38,6 +39,10 @@ async fn main() {
         for (how, signal) in [("clean", Signal::SIGTERM), ("crash", Signal::SIGKILL)] {
             add(format!("handover/{backend}/{how}"), handover::measure(backend, signal).boxed_local());
         }
+    }
+    for host in tasks::Host::NAMES {
+        add(format!("tasks/{host}/overhead"), tasks::overhead(host).boxed_local());
+        add(format!("tasks/{host}/streaming"), tasks::streaming(host).boxed_local());
     }
     add("planning".into(), planning::measure().boxed_local());
     add("memory/dozen".into(), footprint::dozen().boxed_local());
