@@ -125,7 +125,8 @@ fn table(
     choices: &BTreeMap<String, BTreeSet<String>>,
     explains: bool,
 ) -> String {
-    let quote = |text: &str| toml::Value::from(text).to_string();
+    // A JSON string is also one of TOML, and unlike some of its own can be a key.
+    let quote = |text: &str| serde_json::json!(text).to_string();
     let list = labels.iter().map(|label| quote(label)).collect::<Vec<_>>().join(", ");
     let mut lines = vec![format!("[pools.{name}]"), format!("labels = [{list}]")];
     lines.extend(labels.iter().find_map(|label| architecture(label)));

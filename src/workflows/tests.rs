@@ -246,7 +246,9 @@ jobs:
     strategy: { matrix: { arch: [x86_64, aarch64] } }
   train: { runs-on: [self-hosted, gpu] }
   hosted: { runs-on: ubuntu-latest }
-  mac: { runs-on: [self-hosted, macOS] }",
+  mac: { runs-on: [self-hosted, macOS] }
+  quoted: { runs-on: [self-hosted, gpu, 'arch=\"it''s\"'] }
+  starred: { runs-on: [self-hosted, 'run=*'] }",
     );
     let (pools, left_out) = draft_pools(&survey);
     for line in [
@@ -259,7 +261,7 @@ jobs:
     assert_eq!(config(&pools).pools.iter().count(), 2);
     assert_eq!(
         left_out.iter().map(|finding| &finding.subject).collect::<Vec<_>>(),
-        ["no pool for [macos, self-hosted]"]
+        ["no pool for [run=*, self-hosted]", "no pool for [macos, self-hosted]"]
     );
 }
 
