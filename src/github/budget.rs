@@ -20,6 +20,8 @@ const READ_SPACING: Duration = Duration::from_millis(245);
 const QUOTA_UP_FRONT: f64 = 0.2;
 /// The same, with the reads of the processes before this one. It is more, as each has had to read all anew.
 const QUOTA_UP_FRONT_WITH_RESTARTS: f64 = 0.5;
+/// Those are booked, and not yet in GitHub's figures.
+const MOST_READS_UNDER_WAY: u32 = 50;
 /// For each endpoint. The points would allow 180.
 const WRITES_A_MINUTE: usize = 170;
 
@@ -91,12 +93,19 @@ impl Budget {
     }
 
     pub fn note_quota(&mut self, limit: u32, remaining: u32, resets: Instant, now: Instant) {
-        let unspent = Quota { limit, resets, spent: 0, inherited: 0 };
+        let (unspent, used) =
+            (Quota { limit, resets, spent: 0, inherited: 0 }, limit.saturating_sub(remaining));
         self.quota = Some(match self.quota {
-            None => unspent.inherit(limit.saturating_sub(remaining), now),
+            None => unspent.inherit(used, now),
             // The reset time is in whole seconds, so within one window it seems to wobble.
             Some(known) if now < known.resets && resets < known.resets + MINUTE => {
-                Quota { limit, resets, ..known }
+                // Reads that failed, as in an outage, may have cost nothing.
+                Quota {
+                    limit,
+                    resets,
+                    spent: known.spent.min(used.saturating_add(MOST_READS_UNDER_WAY)),
+                    ..known
+                }
             }
             Some(_) => unspent,
         });
@@ -243,6 +252,16 @@ mod tests {
         };
         assert_eq!(reads_in_a_minute(1500), reads_in_a_minute(1));
         assert_eq!(reads_in_a_minute(4000), 19);
+    }
+
+    #[test]
+    fn reads_that_never_reached_github_are_given_back() {
+        let (start, later) = (Instant::now(), Instant::now() + HOUR / 2);
+        let mut budget = Budget::new(start);
+        budget.note_quota(5000, 4999, start + HOUR, start);
+        greedy_reads(&mut budget, start, HOUR / 2);
+        budget.note_quota(5000, 4998, start + HOUR, later);
+        assert!(greedy_reads(&mut budget, later, MINUTE).len() > 240);
     }
 
     #[test]

@@ -70,7 +70,10 @@ impl Client {
         {
             reply = request.send(&client, &self.api).await?;
         }
-        self.note_quota(&reply);
+        // The figures of a 401 are those for strangers at our address: 60 requests an hour.
+        if reply.status != StatusCode::UNAUTHORIZED {
+            self.note_quota(&reply);
+        }
         if reply.status.is_success() || reply.status == StatusCode::NOT_MODIFIED {
             Ok(reply)
         } else if reply.is_rate_limit() {

@@ -7,6 +7,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     copy::{Deployment, config},
+    fault::Fault,
     scenario::{Scenario, Source},
     world::{REPOSITORY, Simulation, World},
 };
@@ -193,4 +194,16 @@ fn a_rate_limit_on_signing_in_is_waited_out() {
             assert!(world.referee.log().matches("launching a runner").count() < 20);
         });
     }
+}
+
+#[test]
+fn the_quota_for_strangers_that_comes_with_a_401_is_not_taken_for_ours() {
+    Simulation::test(Scenario::quiet(), async |world| {
+        world.start_daemon();
+        sleep(10 * SECOND).await;
+        world.begin(Fault::RefusedToken);
+        sleep(MINUTE).await;
+        world.end(Fault::RefusedToken);
+        assert!(wait_of_a_new_job(world).await < 20 * SECOND);
+    });
 }

@@ -16,7 +16,7 @@ use axum::{
 };
 use bytes::Bytes;
 use http::{HeaderMap, Method, StatusCode, Uri, header};
-use jiff::{SignedDuration, fmt::rfc2822};
+use jiff::{SignedDuration, Timestamp, fmt::rfc2822};
 use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until},
@@ -104,7 +104,10 @@ impl Link {
     async fn carry(self: &Arc<Self>, request: Request) -> Response {
         let world = &self.world;
         if world.suffers(Fault::RefusedToken) {
-            return (StatusCode::UNAUTHORIZED, r#"{"message":"Bad credentials"}"#).into_response();
+            let reset = (Timestamp::now().as_second() + 3600).to_string();
+            let quota =
+                [("x-ratelimit-limit", "60"), ("x-ratelimit-remaining", "1"), ("x-ratelimit-reset", &reset)];
+            return (StatusCode::UNAUTHORIZED, quota, r#"{"message":"Bad credentials"}"#).into_response();
         }
         if world.suffers(Fault::LostAccess) && request.uri().path().starts_with("/api/v3") {
             return (StatusCode::NOT_FOUND, r#"{"message":"Not Found"}"#).into_response();
