@@ -149,7 +149,9 @@ impl Sharing {
                 .values()
                 .filter(|it| it.status == JobStatus::Running && it.runner.is_some() && is_fellow(&it.id));
             let served = waits().filter(|(_, why)| matches!(why, Reason::Launching | Reason::Runner(..)));
-            let runners = running.count() + served.count();
+            // An idle runner takes a job whatever the limit, and so may one that is launched to be idle.
+            let idle = plan.launches.iter().filter(|(cause, _)| *cause == Cause::Warm).count();
+            let runners = (running.count() + served.count()).saturating_sub(idle);
             if self.per_repository.is_some_and(|most| runners > most) {
                 return Some(format!("job {job} gives its repository {runners} runners, past its limit"));
             }

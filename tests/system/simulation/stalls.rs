@@ -1,6 +1,6 @@
 //! Measures how long a job that could start does not.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use gha_dispatcher::sim::{JobState, State, Status};
 use tokio::time::Instant;
@@ -17,11 +17,13 @@ pub struct Stalls {
     shapes: [Instant; Shape::ALL.len()],
     /// The same for the big pool, as the fallback of a small one that has no place.
     fallback: Instant,
+    /// Every runner so far, by name.
+    runners: HashMap<String, Shape>,
 }
 
 impl Stalls {
     pub fn new() -> Self {
-        Self { shapes: [Instant::now(); _], fallback: Instant::now() }
+        Self { shapes: [Instant::now(); _], fallback: Instant::now(), runners: HashMap::new() }
     }
 
     /// Returns the longest that is going on, counted from the end of the last fault.
@@ -32,8 +34,12 @@ impl Stalls {
         let must_fall_back = sharing.has_fallback
             && (strikes.len(), max[0] > 2, sharing.makes_rivals()) == (1, true, false)
             && world.suffers(Fault::NoRoomInOnePool);
+        for (runner, workload) in &world.cluster.state().workloads {
+            let shape = workload.job.as_ref().map(|job| Shape::of_ours(&job.metadata.profile.labels));
+            self.runners.extend(shape.map(|shape| (runner.to_string(), shape)));
+        }
         world.github.inspect(|github| {
-            let queue = Queue::new(scenario, github);
+            let queue = Queue::new(scenario, github, &self.runners);
             for (shape, since) in Shape::ALL.into_iter().zip(&mut self.shapes) {
                 let is_called_for = queue.queued.contains(&shape) && queue.has_room(shape);
                 *since = queue.last_start(shape, calm.filter(|_| is_called_for).unwrap_or(now).max(*since));
@@ -72,6 +78,7 @@ fn longest(faults: usize, source: Source) -> Duration {
 struct Queue<'a> {
     scenario: &'a Scenario,
     github: &'a State,
+    runners: &'a HashMap<String, Shape>,
     queued: Vec<Shape>,
     /// The runners that jobs take up.
     busy: Vec<Shape>,
@@ -80,13 +87,14 @@ struct Queue<'a> {
 }
 
 impl<'a> Queue<'a> {
-    fn new(scenario: &'a Scenario, github: &'a State) -> Self {
+    fn new(scenario: &'a Scenario, github: &'a State, runners: &'a HashMap<String, Shape>) -> Self {
         let with = |status| github.jobs().filter(move |job| job.status == status);
         // A job whose runner died still takes up a scale set's capacity.
         let busy = with(Status::InProgress).filter(|job| !job.killed || scenario.source == Source::ScaleSet);
         Self {
             scenario,
             github,
+            runners,
             queued: with(Status::Queued).filter_map(|job| Shape::of(&job.labels)).collect(),
             busy: busy.filter_map(|job| Shape::of(&github.registration(job.runner_id?)?.labels)).collect(),
             running: with(Status::InProgress).filter(|job| Shape::of(&job.labels).is_some()).count(),
@@ -109,7 +117,13 @@ impl<'a> Queue<'a> {
     fn last_start(&self, shape: Shape, since: Instant) -> Instant {
         let sharing = &self.scenario.sharing;
         let is_rival = |other: Shape| sharing.makes_rivals() || other.pool() == shape.pool();
-        let rivals = self.github.jobs().filter(|job| Shape::of(&job.labels).is_some_and(is_rival));
+        // GitHub can give each runner that we launch for a job to a smaller one.
+        let took_its_runner =
+            |job: &JobState| job.runner_name.as_ref().and_then(|name| self.runners.get(name)) == Some(&shape);
+        let rivals = self
+            .github
+            .jobs()
+            .filter(|job| Shape::of(&job.labels).is_some_and(is_rival) || took_its_runner(job));
         rivals.filter_map(|job| job.started_at).fold(since, Instant::max)
     }
 }
