@@ -42,12 +42,10 @@ impl Cleanup {
         report.at_github.kept.iter().for_each(|what| say(format!("kept {what}, which has a job")));
         report.tasks.removed.iter().for_each(|name| say(format!("removed {name}")));
         report.tasks.running.iter().for_each(|run| say(format!("kept {run}, which has not ended")));
-        say(match report.busy.len() {
-            0 => format!("{} removed; no runner is left", report.removed.len()),
-            busy => format!(
-                "{} removed, {busy} busy; run this again when their jobs are over",
-                report.removed.len()
-            ),
+        let removed = report.removed.len() + report.tasks.removed.len();
+        say(match report.busy.len() + report.tasks.running.len() {
+            0 => format!("{removed} removed; no runner is left"),
+            busy => format!("{removed} removed, {busy} busy; run this again when their jobs are over"),
         });
         Ok(())
     }

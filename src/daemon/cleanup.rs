@@ -20,6 +20,7 @@ pub struct CleanedUp {
     /// The runners that were left alone.
     pub busy: Vec<String>,
     pub at_github: Dismantled,
+    #[serde(skip_serializing_if = "Cleared::is_empty")]
     pub tasks: Cleared,
 }
 

@@ -36,6 +36,12 @@ pub struct Cleared {
     pub running: Vec<String>,
 }
 
+impl Cleared {
+    pub fn is_empty(&self) -> bool {
+        self.removed.is_empty() && self.running.is_empty()
+    }
+}
+
 impl World<'_> {
     fn hosts(&self) -> impl Iterator<Item = (BackendKind, &dyn Tasks)> {
         self.backends.iter().filter_map(|(kind, backend)| Some((*kind, backend.tasks()?)))
