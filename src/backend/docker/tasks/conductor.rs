@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use bollard::{errors::Error, models::HostConfigLogConfig};
 use futures::{FutureExt, StreamExt, future::join_all};
 use secrecy::ExposeSecret;
@@ -193,29 +193,26 @@ impl Conductor {
     }
 
     async fn wait_for(&self, main: &str) -> Result<Option<Failure>> {
+        const REMOVED: &str = "it was removed from the host";
         loop {
-            // The stream fails for an exit code as for a lost connection, so the container is asked.
-            let mut exits = pin!(self.docker.wait_container(main, None));
-            let _ = tokio::time::timeout(RETRY_DELAY, exits.next()).await;
             let Ok(record) = self.record().await else {
                 // Docker may be restarting, with the container still running.
                 sleep(RETRY_DELAY).await;
                 continue;
             };
-            let pieces = record.iter().flat_map(|record| &record.pieces);
-            let ending = match pieces.into_iter().find(|piece| piece.name == main) {
-                Some(piece) if piece.is_running => {
-                    // A stop may have come just before it started.
-                    if record.as_ref().is_some_and(|record| record.marked_end().is_some()) {
-                        stop_container(&self.docker, main, GRACE_SECONDS).await;
-                    }
-                    continue;
-                }
-                Some(piece) => piece.ending(&self.docker).await?,
-                None => None,
-            };
-            let ending = ending.ok_or_else(|| anyhow::anyhow!("it was removed from the host"))?;
-            return Ok((!ending.is_success()).then_some((ending.reason, ending.exit_code)));
+            let record = record.context(REMOVED)?;
+            let piece = record.pieces.iter().find(|piece| piece.name == main).context(REMOVED)?;
+            if !piece.is_running {
+                let ending = piece.ending(&self.docker).await?.context(REMOVED)?;
+                return Ok((!ending.is_success()).then_some((ending.reason, ending.exit_code)));
+            } else if record.marked_end().is_some() {
+                // The stop came just before it started.
+                stop_container(&self.docker, main, GRACE_SECONDS).await;
+            }
+            let exit = pin!(self.docker.wait_container(main, None)).next().await;
+            if !matches!(exit, Some(Ok(_) | Err(Error::DockerContainerWaitError { .. }))) {
+                sleep(RETRY_DELAY).await;
+            }
         }
     }
 
