@@ -229,6 +229,29 @@ mod raw_exec {
 }
 
 #[tokio::test]
+#[ignore = "needs Nomad"]
+async fn an_attached_run_outlasts_an_outage_and_repeats_no_output() {
+    let cluster = Cluster::private("").await;
+    cluster.add_client("client", "").await;
+    let mut chores =
+        Chores::on(Nomad { namespace: Namespace::on(&cluster).await, like: Process::new().await });
+    let gate = cluster.directory().join("gate");
+    let script = format!("echo before; until [ -e {gate:?} ]; do sleep 0.1; done; echo meanwhile; exit 4");
+    let mut attached = chores.task("patient", &script, "").spawn("task run patient");
+    attached.logs(&["before"]).await;
+    cluster.kill("server").await;
+    attached.logs(&["cannot see the run for now"]).await;
+    fs::write(gate, "").unwrap();
+    cluster.restart("server").await;
+    assert_eq!(attached.exit().await.code(), Some(4), "{}", attached.log());
+    let log = attached.log();
+    assert_eq!(
+        Vec::from_iter(log.lines().filter(|line| !line.starts_with("gha-dispatcher: "))),
+        ["before", "meanwhile"]
+    );
+}
+
+#[tokio::test]
 #[ignore = "needs Nomad and root"]
 async fn the_exec_driver_runs_a_task_from_a_checkout_with_its_secrets() {
     let repository = Repository::new();
