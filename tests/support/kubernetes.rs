@@ -15,7 +15,7 @@ use super::eventually;
 
 const SERVER: &str = "https://127.0.0.1:6443";
 
-/// Dropping it deletes its Jobs and pods, so drop a dispatcher first.
+/// Dropping it deletes its CronJobs, Jobs and pods, so drop a dispatcher first.
 pub struct KubeNamespace {
     pub name: String,
     /// Of the service account [`ACCOUNT`](Self::ACCOUNT).
@@ -43,10 +43,24 @@ impl KubeNamespace {
         role
     }
 
+    /// What we document for `[tasks]`, beside the least Role.
+    pub fn tasks_role() -> Value {
+        serde_saphyr::from_str(include_str!("../../deploy/kubernetes/tasks-role.yaml")).unwrap()
+    }
+
     /// The cluster's state, with the files of [`IMAGE`](Self::IMAGE) under `image`.
     pub fn testbed() -> PathBuf {
         let directory = std::env::var_os("KUBERNETES_TESTBED_DIR");
         directory.expect("this test runs under `scripts/test kubernetes`").into()
+    }
+
+    /// Kills the API server, or starts it again. No other test may be using the cluster.
+    pub async fn set_api_away(is_away: bool) {
+        let mut testbed =
+            tokio::process::Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/testbed/kubernetes"));
+        assert!(
+            testbed.arg(if is_away { "kill-api" } else { "start-api" }).status().await.unwrap().success()
+        );
     }
 
     pub async fn new() -> Self {
@@ -65,6 +79,7 @@ impl KubeNamespace {
             admin: admin.build().unwrap(),
         };
         namespace.create("/api/v1/namespaces", json!({ "metadata": { "name": namespace.name } })).await;
+        namespace.create("serviceaccounts", json!({ "metadata": { "name": Self::ACCOUNT } })).await;
         namespace.grant(role).await;
         let request = json!({ "spec": {} });
         let issued = namespace.create(&format!("serviceaccounts/{}/token", Self::ACCOUNT), request).await;
@@ -80,22 +95,24 @@ impl KubeNamespace {
         namespace
     }
 
-    async fn grant(&self, role: Value) {
-        let named = json!({ "name": Self::ACCOUNT });
-        self.create("serviceaccounts", json!({ "metadata": named })).await;
+    /// Binds one more Role to [`ACCOUNT`](Self::ACCOUNT).
+    pub async fn grant(&self, role: Value) {
         let binding = json!({
-            "metadata": named,
+            "metadata": role["metadata"],
             "roleRef": { "kind": "Role", "name": role["metadata"]["name"] },
             "subjects": [{ "kind": "ServiceAccount", "name": Self::ACCOUNT }],
         });
         let rule = self.create("roles", role).await["rules"][0].take();
         self.create("rolebindings", binding).await;
+        let resource = rule["resources"][0].as_str().unwrap();
+        let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
         let review = json!({ "spec": {
             "user": format!("system:serviceaccount:{}:{}", self.name, Self::ACCOUNT),
             "resourceAttributes": {
                 "namespace": self.name,
                 "group": rule["apiGroups"][0],
-                "resource": rule["resources"][0],
+                "resource": resource,
+                "subresource": subresource,
                 "verb": rule["verbs"][0],
             },
         } });
@@ -122,7 +139,7 @@ impl KubeNamespace {
     /// begins with a resource, as in `pods/NAME/log`. A reply that is not JSON comes back as a string.
     pub async fn call(&self, method: Method, path: &str, body: Option<Value>) -> Value {
         let group = match path.split(['/', '?']).next() {
-            Some("jobs") => "apis/batch/v1",
+            Some("jobs" | "cronjobs") => "apis/batch/v1",
             Some("roles" | "rolebindings") => "apis/rbac.authorization.k8s.io/v1",
             _ => "api/v1",
         };
@@ -168,10 +185,10 @@ impl KubeNamespace {
             .collect()
     }
 
-    /// Every Job, pod and Secret, as `jobs/NAME` and so on.
+    /// Every object of a kind that we make, as `jobs/NAME` and so on.
     pub async fn contents(&self) -> Vec<String> {
         let mut all = Vec::new();
-        for resource in ["jobs", "pods", "secrets"] {
+        for resource in ["jobs", "pods", "secrets", "cronjobs", "services"] {
             all.extend(self.names(resource).await.iter().map(|name| format!("{resource}/{name}")));
         }
         all
@@ -182,6 +199,7 @@ impl Drop for KubeNamespace {
     fn drop(&mut self) {
         // Deleting the namespace itself would keep the cluster busy for seconds.
         let empty = async || {
+            self.delete("cronjobs").await;
             self.delete("pods?gracePeriodSeconds=1").await;
             self.delete("jobs?propagationPolicy=Background").await;
         };

@@ -23,6 +23,8 @@ standby: false
 
 rbac:
   create: true
+  # Adds what [tasks] in the config need: logs, CronJobs and Services.
+  tasks: false
 serviceAccount:
   create: true
   # If empty, the Deployment's name.

@@ -5,20 +5,24 @@ use std::{error::Error as _, time::Duration};
 
 use anyhow::{Context as _, Result, anyhow};
 use backon::{ExponentialBuilder, Retryable};
-use futures::{Stream, StreamExt, future, stream};
+use futures::{AsyncBufRead, Stream, StreamExt, future, stream};
 use kube::{
     Client,
-    api::{DeleteParams, ListParams, Patch, PatchParams, WatchEvent, WatchParams},
+    api::{
+        DeleteParams, ListParams, LogParams, Patch, PatchParams, PropagationPolicy, WatchEvent, WatchParams,
+    },
     core::{Request, Status},
 };
 use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// For a whole call, the library's retries of 429, 503 and 504 included.
 const TIMEOUT: Duration = Duration::from_secs(30);
 const WARM_UP_TIMEOUT: Duration = Duration::from_millis(500);
 /// A pod is about 8 KiB of JSON, and a page is in memory twice.
 const PAGE_SIZE: u32 = 200;
+/// Without it, a misspelt field is dropped with a warning that nobody sees.
+const STRICT: &str = "fieldValidation=Strict";
 /// The library takes the whole of a proxy's error page for the message.
 const MAX_MESSAGE_CHARACTERS: usize = 2000;
 
@@ -32,6 +36,23 @@ pub struct Api {
 pub enum Selector {
     Label(String),
     Field(String),
+}
+
+/// A call that failed.
+#[derive(Debug, thiserror::Error)]
+#[error("{text}")]
+struct Failure {
+    text: String,
+    code: Option<u16>,
+}
+
+/// The status with which Kubernetes answered, if `error` is such an answer.
+pub fn code(error: &anyhow::Error) -> Option<http::StatusCode> {
+    error.downcast_ref::<Failure>()?.code?.try_into().ok()
+}
+
+pub fn is_forbidden(error: &anyhow::Error) -> bool {
+    code(error) == Some(http::StatusCode::FORBIDDEN)
 }
 
 pub enum Change<T> {
@@ -60,16 +81,44 @@ impl Api {
         self.post(object, "").await
     }
 
+    /// Creates `object`, in place of any that has its name. That takes no right to read or change one.
+    pub async fn create_anew(&self, name: &str, object: &Value) -> Result<()> {
+        if self.create::<Ignored>(object).await?.is_none() {
+            self.delete(name).await?;
+            self.create::<Ignored>(object).await?;
+        }
+        Ok(())
+    }
+
     /// Has `object` validated and admitted, and not stored.
     pub async fn dry_run(&self, object: &Value) -> Result<()> {
         self.post::<Ignored>(object, "&dryRun=All").await.map(drop)
     }
 
     async fn post<T: DeserializeOwned>(&self, object: &Value, options: &str) -> Result<Option<T>> {
-        // Without it, a misspelt field is dropped with a warning that nobody sees.
-        let url = format!("{}?fieldValidation=Strict{options}", self.requests.url_path);
-        let request = http::Request::post(url).header(http::header::CONTENT_TYPE, "application/json");
-        self.call("create", request.body(serde_json::to_vec(object)?)?, Status::is_already_exists).await
+        let request = http::Request::post(format!("{}?{STRICT}{options}", self.requests.url_path));
+        self.call("create", with_json(request, object)?, Status::is_already_exists).await
+    }
+
+    /// Replaces all of an object but its status. Nothing, if there is none to replace.
+    pub async fn update<T: DeserializeOwned>(&self, name: &str, object: &Value) -> Result<Option<T>> {
+        let request = http::Request::put(format!("{}/{name}?{STRICT}", self.requests.url_path));
+        self.call("update", with_json(request, object)?, Status::is_not_found).await
+    }
+
+    /// By a listing, which spares the right to get.
+    pub async fn find<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        let mut found = None;
+        self.list(&Selector::name(name), |object| found = Some(object)).await?;
+        Ok(found)
+    }
+
+    /// Whether it was patched, which it is not if it has changed since `version`, or is gone.
+    pub async fn patch_status(&self, name: &str, version: &str, status: Value) -> Result<bool> {
+        let patch = Patch::Merge(json!({ "metadata": { "resourceVersion": version }, "status": status }));
+        let request = self.requests.patch_subresource("status", name, &PatchParams::default(), &patch)?;
+        let is_late = |status: &Status| status.is_conflict() || status.is_not_found();
+        Ok(self.call::<Ignored>("patch the status of", request, is_late).await?.is_some())
     }
 
     /// Whether the object was there to patch.
@@ -80,7 +129,12 @@ impl Api {
 
     /// Deletes the object, if it exists, and what it owns. A Job's own default would orphan its pod.
     pub async fn delete(&self, name: &str) -> Result<()> {
-        let request = self.requests.delete(name, &DeleteParams::background())?;
+        self.delete_by(name, PropagationPolicy::Background).await
+    }
+
+    pub async fn delete_by(&self, name: &str, policy: PropagationPolicy) -> Result<()> {
+        let how = DeleteParams { propagation_policy: Some(policy), ..Default::default() };
+        let request = self.requests.delete(name, &how)?;
         self.call::<Ignored>("delete", request, Status::is_not_found).await.map(drop)
     }
 
@@ -134,6 +188,10 @@ impl Api {
         Ok(changes.chain(stream::iter([Err(anyhow!("Kubernetes closed the watch of {}", self.plural))])))
     }
 
+    pub async fn log(&self, pod: &str, params: &LogParams) -> Result<impl AsyncBufRead + use<>> {
+        self.in_time("get the logs of", self.client.request_stream(self.requests.logs(pod, params)?)).await
+    }
+
     /// The reply, or nothing if it is a refusal that `is_expected`.
     async fn call<T: DeserializeOwned>(
         &self,
@@ -171,6 +229,10 @@ impl Api {
     }
 }
 
+fn with_json(request: http::request::Builder, object: &Value) -> Result<http::Request<Vec<u8>>> {
+    Ok(request.header(http::header::CONTENT_TYPE, "application/json").body(serde_json::to_vec(object)?)?)
+}
+
 pub fn failure(verb: &str, plural: &str, error: kube::Error) -> anyhow::Error {
     let cause = match &error {
         kube::Error::Api(status) => {
@@ -182,10 +244,15 @@ pub fn failure(verb: &str, plural: &str, error: kube::Error) -> anyhow::Error {
             None => error.to_string(),
         },
     };
-    anyhow!("cannot {verb} {plural}: {cause}")
+    let code = if let kube::Error::Api(status) = error { Some(status.code) } else { None };
+    Failure { text: format!("cannot {verb} {plural}: {cause}"), code }.into()
 }
 
 impl Selector {
+    pub fn name(name: &str) -> Self {
+        Self::Field(format!("metadata.name={name}"))
+    }
+
     fn params(&self) -> ListParams {
         match self {
             Self::Label(selector) => ListParams::default().labels(selector),

@@ -41,7 +41,10 @@ pub async fn client(config: &Config, secrets: &Secrets) -> Result<kube::Client> 
 }
 
 fn limited<B>(reply: http::Response<B>) -> http::Response<Limited<B>> {
-    reply.map(|body| Limited::new(body, MAX_REPLY_BYTES))
+    // A log is passed on piece by piece, and may have any length.
+    let kind = reply.headers().get(http::header::CONTENT_TYPE);
+    let is_log = reply.status().is_success() && kind.is_some_and(|kind| kind == "text/plain");
+    reply.map(|body| Limited::new(body, if is_log { usize::MAX } else { MAX_REPLY_BYTES }))
 }
 
 fn from_service_account(settings: &config::Kubernetes) -> Result<kube::Config> {

@@ -10,13 +10,16 @@ use serde_json::{Map, json};
 use super::{
     OWNER_LABEL,
     document::{PodContainer, PodSpec},
-    objects::Meta,
+    objects::{Kind, Meta},
     plumbing::Identity,
 };
 use crate::{
     backend::files_of,
     jobspec::Format,
-    model::{Container, Delivery, EnvFrom, JIT_CONFIG_VARIABLE, KubernetesItem, Target, Value, Workload},
+    model::{
+        Container, Delivery, EnvFrom, JIT_CONFIG_VARIABLE, KubernetesItem, Target, Value, Workload,
+        short_hash,
+    },
 };
 
 type Json = serde_json::Value;
@@ -24,7 +27,7 @@ type Json = serde_json::Value;
 /// Where the kubelet looks for registry credentials. Such a Secret may hold other keys as well.
 const REGISTRIES_KEY: &str = ".dockerconfigjson";
 
-/// A runner's Secret. Each container is given its own keys, and never the whole.
+/// A workload's Secret. Each container is given its own keys, and never the whole.
 pub struct Secret {
     name: String,
     owner_hash: String,
@@ -33,17 +36,25 @@ pub struct Secret {
 }
 
 impl Secret {
-    pub fn owned_by(&self, job: &Meta) -> Json {
-        // No `blockOwnerDeletion`: some clusters ask a further permission for it.
-        let owner = json!({ "apiVersion": "batch/v1", "kind": "Job", "name": job.name, "uid": job.uid });
+    pub fn owned_by(&self, kind: Kind, owner: &Meta) -> Json {
         json!({
             "apiVersion": "v1",
             "kind": "Secret",
-            "metadata": { "name": self.name, "labels": { OWNER_LABEL: self.owner_hash }, "ownerReferences": [owner] },
+            "metadata": {
+                "name": self.name,
+                "labels": { OWNER_LABEL: self.owner_hash },
+                "ownerReferences": [owner.reference(kind)],
+            },
             "type": if self.data.contains_key(REGISTRIES_KEY) { "kubernetes.io/dockerconfigjson" } else { "Opaque" },
-            "immutable": true,
+            // A schedule's is made anew under its name, and a kubelet stops watching one that is immutable.
+            "immutable": kind == Kind::Job,
             "data": self.data,
         })
+    }
+
+    /// The same for two Secrets if a pod that was written for one can read the other.
+    pub fn layout(&self) -> String {
+        short_hash(&json!(Vec::from_iter(self.data.keys())).to_string())
     }
 
     /// Keeps `value`, and returns the reference that reads it back.
@@ -61,7 +72,7 @@ pub fn install(
     workload: &Workload,
     secrets: &[Delivery],
 ) -> Result<Secret> {
-    let (name, owner_hash) = (identity.runner.to_string(), identity.owner.hash().into());
+    let (name, owner_hash) = (identity.name.into(), identity.owner.hash().into());
     let mut secret = Secret { name, owner_hash, data: BTreeMap::new() };
     let mut registries = Map::new();
     for container in workload.containers() {
@@ -142,7 +153,8 @@ fn add_files(
     let texts: BTreeMap<_, _> = files_of(container, secrets).map(|(path, _, text)| (path, text)).collect();
     for (index, (path, file)) in container.files.iter().enumerate() {
         let name = format!("{}-file-{index}", container.name);
-        let stored = texts.get(path.as_str()).map(|text| secret.store(name.clone(), text));
+        let key = format!("{}.file.{}", container.name, short_hash(path));
+        let stored = texts.get(path.as_str()).map(|text| secret.store(key, text));
         let items = |item: &KubernetesItem| json!([{ "key": item.key, "path": "file", "mode": file.mode }]);
         volumes.push(match stored.as_ref().unwrap_or(&file.content) {
             Value::KubernetesSecret(item) => {

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value, json};
 
-use super::plumbing;
+use super::{plumbing, tasks};
 use crate::{
-    backend::{Dialect, Unsupported, yaml},
+    backend::{Dialect, TaskOrder, Unsupported, yaml},
     config::Config,
     jobspec::{Format, Template},
     model::{
-        Account, Check, Container, Driver, EnvFrom, HttpProbe, MountSource, Owner, Probe, Pull, Workload,
+        Account, Check, Container, Driver, EnvFrom, HttpProbe, MountSource, Owner, Probe, Pull, Retry, Task,
+        Workload,
     },
 };
 
@@ -24,6 +25,10 @@ pub struct KubernetesDialect {
 impl KubernetesDialect {
     pub fn new(config: &Config) -> Self {
         Self { namespace: super::settings(config).namespace.clone(), owner: config.owner.clone() }
+    }
+
+    fn identity<'a>(&'a self, name: &'a str) -> plumbing::Identity<'a> {
+        plumbing::Identity { owner: &self.owner, namespace: &self.namespace, name }
     }
 }
 
@@ -112,9 +117,29 @@ impl Dialect for KubernetesDialect {
     }
 
     fn check(&self, jobspec: &str, workload: &Workload) -> anyhow::Result<()> {
-        let runner = &self.owner.sample_runner();
-        let identity = plumbing::Identity { owner: &self.owner, namespace: &self.namespace, runner };
+        let runner = self.owner.sample_runner();
+        let identity = self.identity(runner.as_str());
         plumbing::install(yaml::parse(jobspec)?, &identity, workload, BTreeMap::new(), &[]).map(drop)
+    }
+
+    fn admit_task(&self, Task { rules, schedule, .. }: &Task) -> Result<(), Unsupported> {
+        let has_seconds = schedule.as_ref().is_some_and(|schedule| schedule.cron.has_seconds());
+        let counts_apart = rules.retry == Retry::InPlace && rules.retries > 0 && rules.completions > 1;
+        Unsupported::first(
+            None,
+            [
+                ("schedule", has_seconds, "it takes five fields, and no seconds or years"),
+                (
+                    "retry",
+                    counts_apart,
+                    "it counts `retries` for each completion only if they are \"afresh\"",
+                ),
+            ],
+        )
+    }
+
+    fn check_task(&self, order: &TaskOrder) -> anyhow::Result<()> {
+        tasks::Objects::new(order, &self.identity(&order.name), &[]).map(drop)
     }
 }
 

@@ -3,11 +3,15 @@
 use anyhow::{Result, anyhow};
 use serde_json::{Value, json};
 
-use super::{Kubernetes, api::Api, plumbing};
+use super::{Kubernetes, plumbing, tasks};
 use crate::{
-    backend::{Rehearsal, Unsupported, doctor::Examination, yaml},
+    backend::{
+        Rehearsal, TaskOrder, Unsupported,
+        doctor::{Examination, judge},
+        yaml,
+    },
     config::{Config, Standby},
-    model::Finding,
+    model::{Delivery, Finding},
     secrets::Secrets,
 };
 
@@ -21,30 +25,29 @@ const ROLE: [Rule; 4] = [
     ("", "events", &["list", "watch"]),
 ];
 const STANDBY_ROLE: [Rule; 1] = [("coordination.k8s.io", "leases", &["create", "get", "update", "delete"])];
+const TASKS_ROLE: [Rule; 4] = [
+    ("", "pods/log", &["get"]),
+    ("batch", "cronjobs", &["create", "update", "patch", "delete", "list"]),
+    ("batch", "cronjobs/status", &["patch"]),
+    ("", "services", &["create", "delete"]),
+];
+
+fn unreachable(error: anyhow::Error) -> Finding {
+    Finding::failed(
+        "the connection",
+        error,
+        "check `kubeconfig` and `context` in [kubernetes], or KUBECONFIG",
+    )
+}
 
 pub async fn examine(config: &Config, secrets: &Secrets, rehearsals: &[&Rehearsal]) -> Examination {
-    let unreachable = |error| {
-        Finding::failed(
-            "the connection",
-            error,
-            "check `kubeconfig` and `context` in [kubernetes], or KUBECONFIG",
-        )
-    };
     let client = super::client(config, secrets).await.map_err(unreachable)?;
     let backend = Kubernetes::new(&client, config);
-    let reviews = Api::cluster_wide(&client, "apis/authorization.k8s.io/v1", "selfsubjectaccessreviews");
 
     let mut findings = vec![Finding::passed("the connection")];
     let standby = STANDBY_ROLE.iter().filter(|_| config.standby == Some(Standby::Kubernetes));
-    for rule @ (_, resource, verbs) in ROLE.iter().chain(standby) {
-        let denied = denied(&reviews, &backend.namespace, rule).await.map_err(unreachable)?;
-        let outcome =
-            if denied.is_empty() { Ok(()) } else { Err(anyhow!("it may not {}", denied.join(", "))) };
-        let fix = format!(
-            "bind the Roles of deploy/kubernetes to this account, in the namespace {}",
-            backend.namespace
-        );
-        findings.push(Finding::of(format!("{resource}: {}", verbs.join(", ")), outcome, fix));
+    for rule in ROLE.iter().chain(standby) {
+        findings.push(review(&backend, rule).await.map_err(unreachable)?);
     }
     for rehearsal in rehearsals {
         findings.push(rehearsal.judge(rehearse(&backend, rehearsal).await));
@@ -64,20 +67,35 @@ pub async fn examine(config: &Config, secrets: &Secrets, rehearsals: &[&Rehearsa
     Ok(findings)
 }
 
-async fn denied(
-    reviews: &Api,
-    namespace: &str,
-    (group, resource, verbs): &Rule,
-) -> Result<Vec<&'static str>> {
-    let mut denied = Vec::new();
-    for verb in *verbs {
-        let attributes =
-            json!({ "namespace": namespace, "group": group, "resource": resource, "verb": verb });
-        let answer: Option<Value> =
-            reviews.create(&json!({ "spec": { "resourceAttributes": attributes } })).await?;
-        denied.extend(answer.is_none_or(|answer| answer["status"]["allowed"] != true).then_some(verb));
+pub async fn examine_tasks(backend: &Kubernetes, orders: &[(TaskOrder, Vec<Delivery>)]) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for rule in &TASKS_ROLE {
+        match review(backend, rule).await {
+            Ok(finding) => findings.push(finding),
+            Err(error) => return vec![unreachable(error)],
+        }
     }
-    Ok(denied)
+    for (order, secrets) in orders {
+        let api = if order.is_schedule() { &backend.cron_jobs } else { &backend.jobs };
+        let objects = tasks::Objects::new(order, &backend.identity(&order.name), secrets);
+        let outcome = async { api.dry_run(&objects?.head).await }.await;
+        findings.push(judge(&order.task.name, outcome));
+    }
+    findings
+}
+
+async fn review(backend: &Kubernetes, (group, resource, verbs): &Rule) -> Result<Finding> {
+    let (namespace, mut denied) = (&backend.namespace, Vec::new());
+    let (whole, part) = resource.split_once('/').unwrap_or((resource, ""));
+    for verb in *verbs {
+        let attributes = json!({ "namespace": namespace, "group": group, "resource": whole, "subresource": part, "verb": verb });
+        let answer: Option<Value> =
+            backend.reviews.create(&json!({ "spec": { "resourceAttributes": attributes } })).await?;
+        denied.extend(answer.is_none_or(|answer| answer["status"]["allowed"] != true).then_some(*verb));
+    }
+    let outcome = if denied.is_empty() { Ok(()) } else { Err(anyhow!("it may not {}", denied.join(", "))) };
+    let fix = format!("bind the Roles of deploy/kubernetes to this account, in the namespace {namespace}");
+    Ok(Finding::of(format!("{resource}: {}", verbs.join(", ")), outcome, fix))
 }
 
 /// The runner's Secret is never sent.
@@ -85,8 +103,7 @@ async fn rehearse(
     backend: &Kubernetes,
     Rehearsal { order, metadata, secrets, .. }: &Rehearsal,
 ) -> Result<()> {
-    let identity =
-        plumbing::Identity { owner: &backend.owner, namespace: &backend.namespace, runner: &order.runner };
+    let identity = backend.identity(order.runner.as_str());
     let document = yaml::parse(&order.jobspec)?;
     let (job, _) = plumbing::install(document, &identity, &order.workload, metadata.to_map(), secrets)?;
     backend.jobs.dry_run(&job).await
@@ -98,7 +115,9 @@ mod tests {
 
     #[test]
     fn the_rules_are_those_of_the_roles_that_we_ship() {
-        for (file, rules) in [("role", &ROLE[..]), ("standby-role", &STANDBY_ROLE)] {
+        for (file, rules) in
+            [("role", &ROLE[..]), ("standby-role", &STANDBY_ROLE), ("tasks-role", &TASKS_ROLE)]
+        {
             let text = std::fs::read_to_string(format!("deploy/kubernetes/{file}.yaml")).unwrap();
             let rules = rules.iter().map(|(group, resource, verbs)| json!({ "apiGroups": [group], "resources": [resource], "verbs": verbs }));
             assert_eq!(yaml::parse(&text).unwrap()["rules"], Value::from_iter(rules));

@@ -69,6 +69,12 @@ pub struct PodContainer {
     pub rest: Fields,
 }
 
+impl PodSpec {
+    pub fn all_containers(&mut self) -> impl Iterator<Item = &mut PodContainer> {
+        self.init_containers.iter_mut().chain(&mut self.containers)
+    }
+}
+
 impl Job {
     pub fn read(document: Value) -> Result<Self> {
         serde_path_to_error::deserialize(document).context("this is not a Job")

@@ -13,6 +13,7 @@ mod document;
 mod objects;
 mod plumbing;
 mod status;
+mod tasks;
 mod watch;
 
 use std::convert::Infallible;
@@ -23,11 +24,11 @@ use api::{Api, Ignored, Selector};
 use async_trait::async_trait;
 pub use client::client;
 pub use dialect::KubernetesDialect;
-use objects::{JOB_NAME_LABEL, Job, Pod};
+use objects::{JOB_NAME_LABEL, Job, Kind, Pod};
 pub use plumbing::OWNER_LABEL;
 use serde_json::json;
 
-use super::{Backend, Document, Order, Reporter, yaml};
+use super::{Backend, Document, Order, Reporter, Tasks, yaml};
 use crate::{
     config::{self, Config},
     model::{Delivery, Metadata, Owner, RunnerId},
@@ -46,6 +47,9 @@ pub struct Kubernetes {
     pods: Api,
     secrets: Api,
     events: Api,
+    cron_jobs: Api,
+    services: Api,
+    reviews: Api,
 }
 
 impl Kubernetes {
@@ -58,18 +62,34 @@ impl Kubernetes {
             pods: Api::new(client, "api/v1", "pods"),
             secrets: Api::new(client, "api/v1", "secrets"),
             events: Api::new(client, "api/v1", "events"),
+            cron_jobs: Api::new(client, "apis/batch/v1", "cronjobs"),
+            services: Api::new(client, "api/v1", "services"),
+            reviews: Api::cluster_wide(client, "apis/authorization.k8s.io/v1", "selfsubjectaccessreviews"),
         }
     }
 
+    fn identity<'a>(&'a self, name: &'a str) -> plumbing::Identity<'a> {
+        plumbing::Identity { owner: &self.owner, namespace: &self.namespace, name }
+    }
+
     /// Creates the runner's Job, or finds the one that an earlier attempt made.
-    async fn create_job(&self, runner: &RunnerId, job: &Document) -> Result<Job> {
-        let mut found = self.jobs.create(job).await?;
-        if found.is_none() {
-            self.jobs
-                .list(&Selector::Field(format!("metadata.name={runner}")), |job| found = Some(job))
-                .await?;
+    async fn create_job(&self, name: &str, job: &Document) -> Result<Job> {
+        match self.jobs.create(job).await? {
+            Some(job) => Ok(job),
+            None => self.jobs.find(name).await?.context(DELETED_EARLY),
         }
-        found.context(DELETED_EARLY)
+    }
+
+    async fn resume_job(&self, name: &str) -> Result<()> {
+        ensure!(self.jobs.patch(name, json!({ "spec": { "suspend": false } })).await?, DELETED_EARLY);
+        Ok(())
+    }
+
+    async fn remove_job(&self, name: &str) -> Result<()> {
+        // The garbage collector would do the first two, but slowly in a burst, and not for orphans.
+        self.secrets.delete(name).await?;
+        self.pods.delete_all(&pods_of(name), REMOVAL_GRACE_SECONDS).await?;
+        self.jobs.delete(name).await
     }
 }
 
@@ -78,8 +98,8 @@ fn settings(config: &Config) -> &config::Kubernetes {
 }
 
 /// By the label that Kubernetes itself sets: a copy of our Job under another name has all of ours.
-fn pods_of(runner: &RunnerId) -> Selector {
-    Selector::Label(format!("{JOB_NAME_LABEL}={runner}"))
+fn pods_of(job: &str) -> Selector {
+    Selector::Label(format!("{JOB_NAME_LABEL}={job}"))
 }
 
 #[async_trait]
@@ -97,14 +117,12 @@ impl Backend for Kubernetes {
         secrets: &[Delivery],
     ) -> Result<()> {
         let name = order.runner.as_str();
-        let identity =
-            plumbing::Identity { owner: &self.owner, namespace: &self.namespace, runner: &order.runner };
         let (job, secret) =
-            plumbing::install(document, &identity, &order.workload, metadata.to_map(), secrets)?;
-        let job = self.create_job(&order.runner, &job).await?;
+            plumbing::install(document, &self.identity(name), &order.workload, metadata.to_map(), secrets)?;
+        let job = self.create_job(name, &job).await?;
         if job.spec.suspend {
-            self.secrets.create::<Ignored>(&secret.owned_by(&job.metadata)).await?;
-            ensure!(self.jobs.patch(name, json!({ "spec": { "suspend": false } })).await?, DELETED_EARLY);
+            self.secrets.create::<Ignored>(&secret.owned_by(Kind::Job, &job.metadata)).await?;
+            self.resume_job(name).await?;
         }
         Ok(())
     }
@@ -112,10 +130,12 @@ impl Backend for Kubernetes {
     async fn stop(&self, runner: &RunnerId) -> Result<()> {
         self.secrets.delete(runner.as_str()).await?;
         let mut placed = Vec::new();
-        self.pods.list(&pods_of(runner), |pod: Pod| placed.extend(pod.is_placed().then_some(pod))).await?;
+        self.pods
+            .list(&pods_of(runner.as_str()), |pod: Pod| placed.extend(pod.is_placed().then_some(pod)))
+            .await?;
         if placed.is_empty() {
             // There are no logs to keep, and no kubelet to enforce a deadline.
-            return self.remove(runner).await;
+            return self.remove_job(runner.as_str()).await;
         }
         for pod in placed.iter().filter(|pod| pod.lives()) {
             let deadline = json!({ "spec": { "activeDeadlineSeconds": STOPPED_DEADLINE_SECONDS } });
@@ -125,14 +145,15 @@ impl Backend for Kubernetes {
     }
 
     async fn remove(&self, runner: &RunnerId) -> Result<()> {
-        // The garbage collector would do the first two, but slowly in a burst, and not for orphans.
-        self.secrets.delete(runner.as_str()).await?;
-        self.pods.delete_all(&pods_of(runner), REMOVAL_GRACE_SECONDS).await?;
-        self.jobs.delete(runner.as_str()).await
+        self.remove_job(runner.as_str()).await
     }
 
     async fn watch(&self, report: Reporter<'_>) -> Result<Infallible> {
         watch::run(self, report).await
+    }
+
+    fn tasks(&self) -> Option<&dyn Tasks> {
+        Some(self)
     }
 }
 

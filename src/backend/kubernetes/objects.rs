@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 /// Kubernetes puts it on each pod of a Job.
 pub const JOB_NAME_LABEL: &str = "batch.kubernetes.io/job-name";
@@ -16,16 +18,48 @@ pub struct Meta {
     pub uid: String,
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
+    pub resource_version: String,
+    /// 1 until the spec first changes.
+    pub generation: u64,
+    pub creation_timestamp: Timestamp,
     pub deletion_timestamp: Option<String>,
 }
 
+/// What can own our other objects.
+#[derive(Clone, Copy, PartialEq, Serialize)]
+pub enum Kind {
+    Job,
+    CronJob,
+}
+
+impl Meta {
+    /// No `blockOwnerDeletion`: some clusters ask a further permission for it.
+    pub fn reference(&self, kind: Kind) -> Value {
+        json!({ "apiVersion": "batch/v1", "kind": kind, "name": self.name, "uid": self.uid })
+    }
+}
+
 #[derive(Clone, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Condition {
     pub r#type: String,
     pub status: String,
     pub reason: String,
     pub message: String,
+    pub last_transition_time: Option<Timestamp>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct CronJob {
+    pub metadata: Meta,
+    pub status: CronJobStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct CronJobStatus {
+    pub active: Vec<Value>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -61,6 +95,15 @@ pub struct Pod {
 pub struct PodSpec {
     pub node_name: String,
     pub active_deadline_seconds: Option<u64>,
+    pub restart_policy: String,
+    pub init_containers: Vec<InitContainer>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct InitContainer {
+    pub name: String,
+    pub restart_policy: String,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -75,10 +118,13 @@ pub struct PodStatus {
 }
 
 #[derive(Clone, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct ContainerStatus {
     pub name: String,
     pub state: ContainerState,
+    /// How its attempt before this one ended.
+    pub last_state: ContainerState,
+    pub restart_count: u32,
 }
 
 /// At most one is set.
@@ -112,4 +158,5 @@ pub struct Event {
 pub struct Reference {
     pub kind: String,
     pub name: String,
+    pub uid: String,
 }

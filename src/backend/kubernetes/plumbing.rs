@@ -1,5 +1,5 @@
-//! What every runner's Job needs, whoever wrote its jobspec: its name, our metadata, its secrets,
-//! no second run and no early end. A jobspec that says otherwise is refused, never overruled.
+//! What every Job needs, whoever wrote its jobspec: its name, our metadata and its secrets, and for a
+//! runner no second run and no early end. A jobspec that says otherwise is refused, never overruled.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use super::{
     document::{Fields, Job, JobSpec, Meta, PodSpec, PodTemplate},
     objects::RUNNER_ANNOTATION,
 };
-use crate::model::{Container, Delivery, Metadata, Owner, RunnerId, Workload};
+use crate::model::{Container, Delivery, Metadata, Owner, Workload};
 
 /// On each Job, pod and Secret of ours. Its value is the owner's hash.
 pub const OWNER_LABEL: &str = "gha_dispatcher_owner";
@@ -28,10 +28,10 @@ const SILENT_NODE_TAINTS: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kub
 pub struct Identity<'a> {
     pub owner: &'a Owner,
     pub namespace: &'a str,
-    pub runner: &'a RunnerId,
+    pub name: &'a str,
 }
 
-/// Completes `document`, and returns it with the Secret that it will read.
+/// Completes a runner's `document`, and returns it with the Secret that it will read.
 pub fn install(
     document: Value,
     identity: &Identity,
@@ -40,20 +40,35 @@ pub fn install(
     secrets: &[Delivery],
 ) -> Result<(Value, Secret)> {
     let mut job = Job::read(document)?;
-    settle(&mut job.rest, "apiVersion", json!("batch/v1"), "a runner is a Job")?;
-    settle(&mut job.rest, "kind", json!("Job"), "a runner is a Job")?;
-    let names = &mut job.metadata.rest;
-    settle(names, "namespace", json!(identity.namespace), "runners live in the namespace of the config")?;
-    let name = names.insert("name".into(), json!(identity.runner));
-    ensure!(
-        name.is_none_or(|name| name == identity.runner.as_str()) && !names.contains_key("generateName"),
-        "the dispatcher names each runner's Job; remove the name, or make it \"{{{{id}}}}\""
-    );
-    for meta in [&mut job.metadata, &mut job.spec.template.metadata] {
-        mark(meta, identity.owner, &metadata)?;
-    }
     run_once(&mut job.spec)?;
-    run_undisturbed(&mut job.spec)?;
+    let secret = complete(&mut job, identity, workload, &metadata, secrets)?;
+    job.spec.rest.insert("suspend".into(), true.into());
+    Ok((json!(job), secret))
+}
+
+/// What a runner's Job and a task's have in common.
+pub fn complete(
+    job: &mut Job,
+    identity: &Identity,
+    workload: &Workload,
+    metadata: &BTreeMap<String, String>,
+    secrets: &[Delivery],
+) -> Result<Secret> {
+    settle(&mut job.rest, "apiVersion", json!("batch/v1"), "a jobspec is a Job")?;
+    settle(&mut job.rest, "kind", json!("Job"), "a jobspec is a Job")?;
+    let names = &mut job.metadata.rest;
+    settle(names, "namespace", json!(identity.namespace), "Jobs live in the namespace of the config")?;
+    let name = names.insert("name".into(), json!(identity.name));
+    ensure!(
+        name.is_none_or(|name| name == identity.name) && !names.contains_key("generateName"),
+        "the dispatcher names each Job; remove the name, or make it \"{{{{id}}}}\""
+    );
+    forbid(&job.spec.rest, "suspend", "the dispatcher holds a Job back until its Secret exists")?;
+    forbid(&job.spec.rest, "manualSelector", "the dispatcher finds pods by the labels that Kubernetes adds")?;
+    for meta in [&mut job.metadata, &mut job.spec.template.metadata] {
+        mark(meta, identity.owner, metadata)?;
+    }
+    ward_off_evictions(&mut job.spec.template);
 
     let PodTemplate { metadata: pod_meta, spec: pod, .. } = &mut job.spec.template;
     pod.rest.entry("automountServiceAccountToken").or_insert(false.into());
@@ -61,7 +76,7 @@ pub fn install(
     let secret = delivery::install(pod, &runner, identity, workload, secrets)?;
     pod_meta.annotations.insert(RUNNER_ANNOTATION.into(), runner.clone());
     pod_meta.annotations.entry("kubectl.kubernetes.io/default-container".into()).or_insert(runner);
-    Ok((json!(job), secret))
+    Ok(secret)
 }
 
 fn mark(meta: &mut Meta, owner: &Owner, metadata: &BTreeMap<String, String>) -> Result<()> {
@@ -81,27 +96,11 @@ fn run_once(job: &mut JobSpec) -> Result<()> {
         settle(&mut job.rest, key, value.into(), ONCE)?;
     }
     settle(&mut job.template.spec.rest, "restartPolicy", json!("Never"), ONCE)?;
-    for (key, why) in [
-        ("podFailurePolicy", ONCE),
-        ("backoffLimitPerIndex", ONCE),
-        ("suspend", "the dispatcher holds a Job back until its Secret exists"),
-        ("manualSelector", "the dispatcher finds a Job's pod by the labels that Kubernetes adds"),
-    ] {
-        ensure!(!job.rest.contains_key(key), "remove `{key}`: {why}");
+    for key in ["podFailurePolicy", "backoffLimitPerIndex"] {
+        forbid(&job.rest, key, ONCE)?;
     }
-    for container in &job.template.spec.containers {
-        let restarts = container.rest.get("restartPolicy").is_some_and(|policy| policy != "Never")
-            || container.rest.contains_key("restartPolicyRules");
-        ensure!(!restarts, "remove the restart policy of container `{}`: {ONCE}", container.name);
-    }
-    job.rest.insert("suspend".into(), true.into());
-    // For a dispatcher that never comes back.
-    job.rest.entry("ttlSecondsAfterFinished").or_insert(DAY.into());
-    Ok(())
-}
-
-fn run_undisturbed(job: &mut JobSpec) -> Result<()> {
-    let PodTemplate { metadata, spec: pod, .. } = &mut job.template;
+    let pod = &job.template.spec;
+    forbid_restarts(pod, ONCE)?;
     for deadline in [&job.rest, &pod.rest].into_iter().filter_map(|spec| spec.get("activeDeadlineSeconds")) {
         ensure!(
             deadline.as_u64().is_some_and(|seconds| seconds >= SHORTEST_DEADLINE),
@@ -109,6 +108,21 @@ fn run_undisturbed(job: &mut JobSpec) -> Result<()> {
              least {SHORTEST_DEADLINE} (6 days)"
         );
     }
+    // For a dispatcher that never comes back.
+    job.rest.entry("ttlSecondsAfterFinished").or_insert(DAY.into());
+    Ok(())
+}
+
+pub fn forbid_restarts(pod: &PodSpec, why: &str) -> Result<()> {
+    for container in &pod.containers {
+        let restarts = container.rest.get("restartPolicy").is_some_and(|policy| policy != "Never")
+            || container.rest.contains_key("restartPolicyRules");
+        ensure!(!restarts, "remove the restart policy of container `{}`: {why}", container.name);
+    }
+    Ok(())
+}
+
+fn ward_off_evictions(PodTemplate { metadata, spec: pod, .. }: &mut PodTemplate) {
     for (key, value) in NO_EVICTION {
         metadata.annotations.entry(key.into()).or_insert(value.into());
     }
@@ -125,7 +139,6 @@ fn run_undisturbed(job: &mut JobSpec) -> Result<()> {
             );
         }
     }
-    Ok(())
 }
 
 /// The name of the container that is the runner: `runner`, or the only one.
@@ -138,8 +151,13 @@ fn runner_container(pod: &PodSpec) -> Result<String> {
 }
 
 /// Sets `key` to `wanted`, unless the jobspec has set it to something else.
-fn settle(fields: &mut Fields, key: &str, wanted: Value, why: &str) -> Result<()> {
+pub fn settle(fields: &mut Fields, key: &str, wanted: Value, why: &str) -> Result<()> {
     let found = fields.entry(key).or_insert_with(|| wanted.clone());
     ensure!(*found == wanted, "`{key}` is {found}, but {why}; remove it, or make it {wanted}");
+    Ok(())
+}
+
+pub fn forbid(fields: &Fields, key: &str, why: &str) -> Result<()> {
+    ensure!(!fields.contains_key(key), "remove `{key}`: {why}");
     Ok(())
 }

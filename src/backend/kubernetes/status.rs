@@ -21,14 +21,17 @@ const SET_UP_FAILURES: [&str; 6] = [
 impl Job {
     /// The phase, as far as it shows without a pod.
     pub fn phase(&self) -> Phase {
-        let has = |kind| find(&self.status.conditions, kind, "True").is_some();
-        if has("Failed") || has("Complete") {
+        if self.end().is_some() {
             Phase::Ended { reason: POD_DELETED.into(), exit_code: None }
         } else if self.spec.suspend {
             Phase::Partial
         } else {
             Phase::Pending { reason: None }
         }
+    }
+
+    pub fn end(&self) -> Option<&Condition> {
+        self.first_of(["Complete", "Failed"])
     }
 
     /// Why the Job itself ends its pod, if it does.
@@ -40,7 +43,11 @@ impl Job {
 
     /// Since 1.31, `FailureTarget` comes first, and `Failed` once the pods have ended.
     pub fn failure(&self) -> Option<&Condition> {
-        ["FailureTarget", "Failed"].iter().find_map(|kind| find(&self.status.conditions, kind, "True"))
+        self.first_of(["FailureTarget", "Failed"])
+    }
+
+    fn first_of(&self, kinds: [&str; 2]) -> Option<&Condition> {
+        kinds.iter().find_map(|kind| find(&self.status.conditions, kind, "True"))
     }
 }
 
@@ -56,7 +63,7 @@ impl Pod {
             && (containers.is_empty() || containers.iter().any(|one| one.state.terminated.is_none()))
     }
 
-    fn is_over(&self) -> bool {
+    pub fn is_over(&self) -> bool {
         ["Succeeded", "Failed"].contains(&self.status.phase.as_str())
     }
 
@@ -91,12 +98,7 @@ impl Pod {
         let failed_init =
             status.init_container_statuses.iter().filter_map(exit).find(|(_, end)| end.exit_code != 0);
         let culprit = self.runner().and_then(exit).or(failed_init);
-        let by_container = culprit.map(|(name, StateDetail { reason, message, exit_code })| {
-            // Otherwise the message is the container's own.
-            let is_runtimes = ["StartError", "ContainerCannotRun"].contains(&reason.as_str());
-            let cause = sentence(reason, if is_runtimes { message } else { "" });
-            format!("container {name} exited with code {exit_code} ({cause})")
-        });
+        let by_container = culprit.map(|(name, end)| end.describe(name));
         let reasons: Vec<String> = [by_cluster, by_container].into_iter().flatten().collect();
         Phase::Ended {
             reason: if reasons.is_empty() { "the pod has ended".into() } else { reasons.join("; ") },
@@ -104,12 +106,12 @@ impl Pod {
         }
     }
 
-    fn runner(&self) -> Option<&ContainerStatus> {
+    pub fn runner(&self) -> Option<&ContainerStatus> {
         let name = self.metadata.annotations.get(RUNNER_ANNOTATION)?;
         self.status.container_statuses.iter().find(|container| container.name == *name)
     }
 
-    fn containers(&self) -> impl Iterator<Item = &ContainerStatus> {
+    pub fn containers(&self) -> impl Iterator<Item = &ContainerStatus> {
         self.status.init_container_statuses.iter().chain(&self.status.container_statuses)
     }
 
@@ -142,6 +144,22 @@ impl Pod {
         // They start in order, so the last that runs is the one that the next waits for.
         let running = self.status.init_container_statuses.iter().rfind(|init| init.state.running.is_some());
         stuck.or_else(|| running.map(|init| format!("waiting for container {}", init.name)))
+    }
+}
+
+impl ContainerStatus {
+    pub fn has_started(&self) -> bool {
+        self.state.running.is_some() || exit(self).is_some() || self.last_state.terminated.is_some()
+    }
+}
+
+impl StateDetail {
+    /// This, as the end of `container`.
+    pub fn describe(&self, container: &str) -> String {
+        // Otherwise the message is the container's own.
+        let is_runtimes = ["StartError", "ContainerCannotRun"].contains(&self.reason.as_str());
+        let cause = sentence(&self.reason, if is_runtimes { &self.message } else { "" });
+        format!("container {container} exited with code {} ({cause})", self.exit_code)
     }
 }
 
@@ -215,7 +233,7 @@ fn exit(container: &ContainerStatus) -> Option<(&str, &StateDetail)> {
     Some((&container.name, end))
 }
 
-fn sentence(reason: &str, message: &str) -> String {
+pub fn sentence(reason: &str, message: &str) -> String {
     match message.trim() {
         "" => reason.into(),
         message => format!("{reason}: {message}"),

@@ -27,7 +27,7 @@ fn job(keys: &str, jobspec: Option<&str>) -> Result<Value, String> {
     let blueprints = Blueprints::new(&config).map_err(|error| format!("{error:#}"))?;
     let runner = &config.owner.new_runner();
     let order = blueprints.order(runner, &config.pools.fit(&["a"].iter().collect()).unwrap()).unwrap();
-    let identity = plumbing::Identity { owner: &config.owner, namespace: "ci", runner };
+    let identity = plumbing::Identity { owner: &config.owner, namespace: "ci", name: runner.as_str() };
     let document = yaml::parse(&order.jobspec).unwrap();
     Ok(plumbing::install(document, &identity, &order.workload, BTreeMap::new(), &[]).unwrap().0)
 }
@@ -81,7 +81,7 @@ fn a_jobspec_that_would_break_a_runner_is_refused_by_name() {
     let in_pod = |fields: &str| format!("spec: {{ template: {{ spec: {{ {fields} }} }} }}");
     for (amendment, complaint) in [
         ("kind: Pod".into(), "`kind` is \"Pod\""),
-        ("metadata: { name: fixed }".into(), "names each runner's Job"),
+        ("metadata: { name: fixed }".into(), "names each Job"),
         ("metadata: { namespace: other }".into(), "`namespace` is \"other\""),
         ("metadata: { labels: { gha_dispatcher_owner: x } }".into(), "remove `gha_dispatcher_owner`"),
         ("metadata: { labels: { ci: true } }".into(), "metadata.labels.ci"),

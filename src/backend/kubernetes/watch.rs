@@ -6,7 +6,7 @@
 use std::{collections::HashMap, convert::Infallible, pin::pin, sync::Arc};
 
 use anyhow::{Result, bail};
-use futures::{TryStreamExt, stream::select};
+use futures::{Stream, TryStreamExt, stream::select};
 use tokio::time::Instant;
 
 use super::{
@@ -21,30 +21,51 @@ use crate::{
 };
 
 pub async fn run(cluster: &Kubernetes, report: Reporter<'_>) -> Result<Infallible> {
-    let Kubernetes { owner, jobs, pods, events, .. } = cluster;
-    let ours = Selector::Label(format!("{OWNER_LABEL}={}", owner.hash()));
-    let warnings = Selector::Field("type=Warning".into());
-
-    let begun = Instant::now();
-    let mut picture = Picture::new(owner);
-    let mut note = |news| drop(picture.apply(news));
-    // In the order in which they come to be, so that a Job that has ended is never seen without its pod.
-    let jobs_version = jobs.list(&ours, |job| note(News::Job(Change::Written(job)))).await?;
-    let pods_version = pods.list(&ours, |pod| note(News::Pod(Change::Written(pod)))).await?;
-    let events_version = events.list(&warnings, |event| note(News::Event(Change::Written(event)))).await?;
+    let ours = || Selector::Label(format!("{OWNER_LABEL}={}", cluster.owner.hash()));
+    let (begun, mut picture) = (Instant::now(), Picture::new(&cluster.owner));
+    let feed = Feed::list(cluster, ours(), ours(), |news| drop(picture.apply(news))).await?;
     report(BackendReport::Listing { begun, all: picture.all() });
 
-    let (jobs, pods, events) = tokio::try_join!(
-        jobs.watch(&ours, &jobs_version),
-        pods.watch(&ours, &pods_version),
-        events.watch(&warnings, &events_version),
-    )?;
-    let mut all =
-        pin!(select(select(jobs.map_ok(News::Job), events.map_ok(News::Event)), pods.map_ok(News::Pod)));
+    let mut all = pin!(feed.watch().await?);
     while let Some(news) = all.try_next().await? {
         picture.apply(news).into_iter().for_each(report);
     }
     bail!("Kubernetes closed its watches")
+}
+
+/// Some Jobs, their pods and the namespace's warnings, each with the version of its listing.
+pub struct Feed<'a> {
+    cluster: &'a Kubernetes,
+    jobs: (Selector, String),
+    pods: (Selector, String),
+    events: (Selector, String),
+}
+
+impl<'a> Feed<'a> {
+    pub async fn list(
+        cluster: &'a Kubernetes,
+        jobs: Selector,
+        pods: Selector,
+        mut note: impl FnMut(News),
+    ) -> Result<Self> {
+        let warnings = Selector::Field("type=Warning".into());
+        // In the order in which they come to be, so that a Job that has ended is never seen without its pod.
+        let of_jobs = cluster.jobs.list(&jobs, |job| note(News::Job(Change::Written(job)))).await?;
+        let of_pods = cluster.pods.list(&pods, |pod| note(News::Pod(Change::Written(pod)))).await?;
+        let of_events = cluster.events.list(&warnings, |one| note(News::Event(Change::Written(one)))).await?;
+        Ok(Self { cluster, jobs: (jobs, of_jobs), pods: (pods, of_pods), events: (warnings, of_events) })
+    }
+
+    /// All that follows the listing.
+    pub async fn watch(&self) -> Result<impl Stream<Item = Result<News>>> {
+        let Self { cluster, jobs, pods, events } = self;
+        let (jobs, pods, events) = tokio::try_join!(
+            cluster.jobs.watch(&jobs.0, &jobs.1),
+            cluster.pods.watch(&pods.0, &pods.1),
+            cluster.events.watch(&events.0, &events.1),
+        )?;
+        Ok(select(select(jobs.map_ok(News::Job), events.map_ok(News::Event)), pods.map_ok(News::Pod)))
+    }
 }
 
 pub enum News {

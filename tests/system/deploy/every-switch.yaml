@@ -1,6 +1,7 @@
 # Values that turn on each optional part of the chart.
 files: { "runner.yaml.hbs": "{{> built-in}}\n" }
 replicas: 2
+rbac: { tasks: true }
 imagePullSecrets: [{ name: registry }]
 serviceAccount: { name: custom, annotations: { example.com/role: ci } }
 statusPage: { enabled: true }

@@ -93,6 +93,10 @@ async fn the_set_up_without_the_chart_lets_the_dispatchers_account_create_jobs()
     shell.run(example("kubernetes", "create namespace"), &changes).await;
     let ask = "kubectl -n by-hand auth can-i create jobs --as system:serviceaccount:ci:gha-dispatcher";
     eventually("the Role holds", async || attempt(&mut shell.command(ask)).await.is_ok()).await;
+
+    shell.run(example("kubernetes", "tasks-role.yaml"), &changes[..1]).await;
+    let ask = ask.replace("jobs", "cronjobs");
+    eventually("the Role for tasks holds", async || attempt(&mut shell.command(&ask)).await.is_ok()).await;
 }
 
 #[tokio::test]

@@ -56,6 +56,7 @@ mod once;
 mod schedule;
 
 mod docker;
+mod kubernetes;
 mod nomad;
 mod offline;
 

@@ -12,6 +12,9 @@ rules:
   {{- if include "dispatcher.standsBy" . }}
   {{- (.Files.Get "standby-role.yaml" | fromYaml).rules | toYaml | nindent 2 }}
   {{- end }}
+  {{- if .Values.rbac.tasks }}
+  {{- (.Files.Get "tasks-role.yaml" | fromYaml).rules | toYaml | nindent 2 }}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -1,0 +1,1 @@
+../../kubernetes/tasks-role.yaml
