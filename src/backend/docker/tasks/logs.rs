@@ -1,7 +1,7 @@
 //! A run's output, read from the logs of its containers.
 //!
 //! A stream that follows a container can end before its last lines, and always ends with an attempt. So a
-//! log is read again once its container has stopped, past the bytes that have been passed on.
+//! log that has more once its container has stopped is read again, past the bytes that have been passed on.
 
 use std::{collections::BTreeMap, pin::pin, sync::Mutex, time::Duration};
 
@@ -28,6 +28,8 @@ const PAUSE: Duration = Duration::from_millis(250);
 struct Cursor {
     /// Bytes of standard output and of standard error.
     passed: [usize; 2],
+    /// The last piece that was read, with its time.
+    last: Option<LogOutput>,
     is_followed: bool,
     /// The container's end up to which its log has been read.
     read_until: Option<Timestamp>,
@@ -112,21 +114,28 @@ impl Reader<'_> {
     async fn catch_up(&self, piece: &Piece, log: &Log) -> Result<()> {
         let ended = Some(piece.ending(&self.docker).await?.context("it has been removed")?.ended);
         if self.cursor(&piece.name, |cursor| cursor.read_until) != ended {
-            self.pass_on(log, false).await?;
+            if !self.has_last_line(&piece.name).await? {
+                self.pass_on(log, false).await?;
+            }
             self.cursor(&piece.name, |cursor| cursor.read_until = ended);
         }
         Ok(())
     }
 
+    /// Spares reading a long log twice. The pieces of one line share its time, so only a line's end tells.
+    async fn has_last_line(&self, name: &str) -> Result<bool> {
+        let last = self.cursor(name, |cursor| cursor.last.clone());
+        let Some(last) = last.filter(|last| last.as_ref().ends_with(b"\n")) else { return Ok(false) };
+        let tail = self.docker.logs(name, Some(LogsOptions { tail: "1".into(), ..options(false) }));
+        Ok(tail.try_collect::<Vec<_>>().await? == [last])
+    }
+
     async fn pass_on(&self, (name, origin): &Log, follow: bool) -> Result<()> {
-        // Without its time, an empty piece would not arrive.
-        let options =
-            LogsOptions { stdout: true, stderr: true, follow, timestamps: true, ..Default::default() };
         let origins = [false, true].map(|is_stderr| Origin { is_stderr, ..origin.clone() });
         let mut to_skip = self.cursor(name, |cursor| cursor.passed);
         let mut joiners = [Joiner::default(), Joiner::default()];
         // Docker sends each line on its own.
-        let mut batches = pin!(self.docker.logs(name, Some(options)).try_ready_chunks(64));
+        let mut batches = pin!(self.docker.logs(name, Some(options(follow))).try_ready_chunks(64));
         while let Some(lines) = batches.try_next().await.map_err(|error| error.1)? {
             let stream_of = |line: &LogOutput| usize::from(matches!(line, LogOutput::StdErr { .. }));
             for lines in lines.chunk_by(|one, next| stream_of(one) == stream_of(next)) {
@@ -137,9 +146,15 @@ impl Reader<'_> {
                 self.cursor(name, |cursor| cursor.passed[stream] += bytes.len() - skipped);
                 self.audience.output(&origins[stream], bytes.slice(skipped..)).await;
             }
+            self.cursor(name, |cursor| cursor.last = lines.last().cloned());
         }
         Ok(())
     }
+}
+
+fn options(follow: bool) -> LogsOptions {
+    // Without its time, an empty piece would not arrive.
+    LogsOptions { stdout: true, stderr: true, follow, timestamps: true, ..Default::default() }
 }
 
 /// Docker stores a long line in pieces, and before version 23 it drops the newline after the last of them.

@@ -108,6 +108,7 @@ impl Reader<'_> {
     async fn look(&mut self) -> Result<RunState> {
         let (path, index) = (format!("job/{}/allocations", self.run), self.index.to_string());
         let listing = self.nomad.client.list(&path, &[("index", &index), ("wait", PAUSE)]).await?;
+        let seen = Instant::now();
         let Some(job) = self.nomad.job(self.run.as_str()).await? else {
             return Ok(RunState::Ended(Ending::removed()));
         };
@@ -116,7 +117,7 @@ impl Reader<'_> {
         self.has_completions = job.number(TaskOrder::COMPLETIONS_KEY) > 1;
         self.is_lossy = job.meta(LOSSY_KEY).is_some();
         for allocation in self.allocations.iter().filter(|allocation| allocation.has_ended()) {
-            self.ended.entry(allocation.id.clone()).or_insert_with(Instant::now);
+            self.ended.entry(allocation.id.clone()).or_insert(seen);
         }
         runs::state(self.nomad, &job, &self.allocations).await
     }
