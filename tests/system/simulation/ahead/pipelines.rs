@@ -159,10 +159,10 @@ async fn count_idle(world: &World, idle: &mut Duration) {
     }
 }
 
-/// With `PIPELINES=SEED`, also prints the figures for more pipelines and loads, beside those of warm pools.
+/// `PIPELINES=all`, or some of their names, prints the figures under three loads, beside those of warm pools.
 #[test]
 fn the_median_wait_of_later_stages_falls_fivefold() {
-    let Ok(seed) = std::env::var("PIPELINES") else {
+    let Ok(wanted) = std::env::var("PIPELINES") else {
         for ((_, stages), source) in PIPELINES[2..4].iter().zip([Source::Webhook, Source::Poll]) {
             Load { stages, source, runs: 20, gap: 30 * SECOND, seed: 0 }.cold_and_ahead();
         }
@@ -172,9 +172,9 @@ fn the_median_wait_of_later_stages_falls_fivefold() {
         "Median wait, cold and ahead; jobs that start at once; idle time a run; then the same of the least"
     );
     println!("warm pool with that median, and of the least in which as many jobs start at once.");
-    for (name, stages) in PIPELINES {
+    for (name, stages) in PIPELINES.into_iter().filter(|(name, _)| wanted == "all" || wanted.contains(name)) {
         for (source, gap) in [(Source::Poll, 60), (Source::Webhook, 300), (Source::Webhook, 900)] {
-            let load = Load { stages, source, runs: 40, gap: gap * SECOND, seed: seed.parse().unwrap() };
+            let load = Load { stages, source, runs: 40, gap: gap * SECOND, seed: 1 };
             let [cold, ahead] = load.cold_and_ahead();
             print!(
                 "{name:8}{:8}{gap:4} s: {:.1?} to {:.1?}, {ahead}",
