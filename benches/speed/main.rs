@@ -2,6 +2,7 @@
 //!
 //! `scripts/bench [WORD...]` runs the scenarios whose names have one of the words. See docs/speed.md.
 
+mod ahead;
 mod burst;
 mod floor;
 mod footprint;
@@ -43,6 +44,9 @@ async fn main() {
     for host in tasks::Host::NAMES {
         add(format!("tasks/{host}/overhead"), tasks::overhead(host).boxed_local());
         add(format!("tasks/{host}/streaming"), tasks::streaming(host).boxed_local());
+    }
+    for source in [Source::Poll, Source::Webhook] {
+        add(format!("ahead/{source}"), ahead::measure(source).boxed_local());
     }
     add("planning".into(), planning::measure().boxed_local());
     add("memory/dozen".into(), footprint::dozen().boxed_local());

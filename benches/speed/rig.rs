@@ -79,9 +79,13 @@ impl Rig {
 
     /// Starts the dispatcher, and lets it settle.
     pub async fn start(&self, source: Source) -> Dispatcher {
+        self.start_with(source, |setup| setup).await
+    }
+
+    pub async fn start_with(&self, source: Source, change: impl FnOnce(Setup) -> Setup) -> Dispatcher {
         let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
         self.github.configure(|settings| settings.tells_at_once = source == Source::ScaleSet);
-        let dispatcher = self.setup(source, port).start();
+        let dispatcher = change(self.setup(source, port)).start();
         dispatcher.logs(&["watching the backend"]).await;
         if source == Source::Webhook {
             let webhook = Webhook::new(format!("http://127.0.0.1:{port}/webhook"), WEBHOOK_SECRET);

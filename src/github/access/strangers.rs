@@ -66,6 +66,8 @@ impl Strangers {
     }
 
     pub fn vet(&self, config: &Config) -> anyhow::Result<()> {
+        // A forecast knows whether its own run's repository is public, but not the others.
+        let is_shared = !matches!(config.github.site.scope, Scope::Repository { .. });
         for (pool, exposure) in guarded(config) {
             let name = &*pool.name;
             match self {
@@ -74,9 +76,9 @@ impl Strangers {
                     "{how}, so anyone's pull request can run on pool `{name}`, which gives jobs {exposure}\n  \
                      fix: if that is acceptable, add `public = true` to the pool{or_else}"
                 ),
-                // The planner never sees the job that takes a warm runner.
-                Self::Possible if !pool.warm.is_off() => bail!(
-                    "pool `{name}` keeps runners warm that give jobs {exposure}, and GitHub has not confirmed that \
+                // The planner never sees the job that takes a runner which stands ready.
+                Self::Possible if !pool.warm.is_off() || (pool.ahead && is_shared) => bail!(
+                    "pool `{name}` keeps runners ready that give jobs {exposure}, and GitHub has not confirmed that \
                      no public repository can use them\n  \
                      fix: start again once GitHub answers, close the runner group to public repositories, or add `public = true`"
                 ),
