@@ -42,7 +42,7 @@ pub(super) fn read(table: Option<Table>, pools: &Pools, mhz_per_core: u32) -> Re
             return refuse(format!("the pools reserve more `{resource}` than this"));
         }
         for pool in pools.iter() {
-            let room = limits.total - (reserved - pool.reserve);
+            let room = limits.room_for(pool, pools);
             if let Some(shape) = pool.shapes.values().find(|shape| shape.size[resource] > room[resource]) {
                 let beside = if room == limits.total { "" } else { ", beside what other pools reserve" };
                 return refuse(format!(

@@ -7,7 +7,7 @@ use super::{
     client::{Client, Error, Reply, Request},
     pages::Pages,
     poll::directory_path,
-    wire,
+    scale_set, wire,
 };
 use crate::{
     config::{Config, Login, Scope, Watch},
@@ -57,8 +57,13 @@ pub async fn examine(config: &Config, secrets: &Secrets) -> Vec<Finding> {
         doctor.client.send(Request::new(Method::POST, &path)).await,
         manage,
     ));
-    if settings.watch == Watch::Poll {
-        findings.extend(doctor.reading_jobs().await);
+    match settings.watch {
+        Watch::Poll => findings.extend(doctor.reading_jobs().await),
+        Watch::ScaleSet => findings.push(Finding::of(
+            "the scale set service",
+            scale_set::try_service(config, doctor.client, transport.clone()).await,
+            "check that this GitHub has runner scale sets, and this host's way to their service; or set watch = \"poll\"",
+        )),
     }
     if findings.iter().all(|finding| finding.fix.is_none()) {
         let fix = "mend [github], or provide the secret that it names";

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, fmt, ops};
 
+use super::{Pool, Pools};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Resource {
     Runners,
@@ -94,6 +96,19 @@ impl Limits {
 
     pub fn for_repository(&self, name: &str) -> usize {
         self.repositories.get(&name.to_lowercase()).copied().unwrap_or(self.per_repository)
+    }
+
+    /// What `pool` could take if the other `pools` took only their reserves.
+    pub fn room_for(&self, pool: &Pool, pools: &Pools) -> Size {
+        self.total - (pools.iter().map(|pool| pool.reserve).sum::<Size>() - pool.reserve)
+    }
+
+    /// How many runners `pool` can have at best: its `max`, or what that room holds of its smallest shape.
+    pub fn most_runners(&self, pool: &Pool, pools: &Pools) -> usize {
+        let room = self.room_for(pool, pools);
+        let held = |size: Size| Resource::ALL.iter().filter_map(|it| room[*it].checked_div(size[*it])).min();
+        let most = pool.shapes.values().filter_map(|shape| held(shape.size)).max();
+        most.and_then(|most| most.try_into().ok()).map_or(pool.max, |most| pool.max.min(most))
     }
 }
 

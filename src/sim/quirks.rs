@@ -80,6 +80,8 @@ pub struct ScaleSetQuirks {
     pub drops_extra_labels: bool,
     /// A `PATCH` of a set's labels takes effect.
     pub labels_can_change: bool,
+    /// A deleted set's idle runners stay registered, and get no job.
+    pub runners_outlive_their_set: bool,
     pub long_poll: Duration,
     /// A session ends when it has made no call for this long.
     pub session_timeout: Duration,
@@ -134,6 +136,7 @@ impl Default for ScaleSetQuirks {
             longest_list: usize::MAX,
             drops_extra_labels: false,
             labels_can_change: false,
+            runners_outlive_their_set: false,
             long_poll: Duration::from_secs(50),
             session_timeout: Duration::from_secs(50),
             admin_token_lifetime: Duration::from_secs(15 * 60),

@@ -203,7 +203,7 @@ impl<'a> Listener<'a> {
     fn see_runners(&mut self) {
         let Some(listing) = &*self.source.roster.latest.borrow() else { return };
         let idle_here = (self.place.map(|place| place.id), Presence::Idle);
-        let has_idle = listing.runners.values().any(|runner| *runner == idle_here);
+        let has_idle = listing.runners.values().any(|runner| (runner.set, runner.presence) == idle_here);
         self.ledger.see_runners(listing.begun, has_idle, |runner| listing.runners.contains_key(runner));
     }
 

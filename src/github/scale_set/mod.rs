@@ -11,6 +11,7 @@ mod roster;
 mod service;
 mod session;
 mod set;
+mod strays;
 mod visibility;
 mod wire;
 
@@ -94,6 +95,21 @@ fn is_guarded(pool: &Pool) -> bool {
     access::exposure(pool).is_some()
 }
 
+/// The pools, each with the `max` that it can really reach. GitHub withdraws a job that it has assigned and
+/// that gets no runner, while one beyond a set's capacity waits unharmed.
+fn within_limits(config: &Config) -> Pools {
+    let lowered = |pool: &Pool| Pool { max: config.limits.most_runners(pool, &config.pools), ..pool.clone() };
+    Pools::new(config.pools.iter().map(lowered)).unwrap_or_else(|| config.pools.clone())
+}
+
+/// Signs in to the service and lists its sets. Unlike a start, it takes any failure for an answer.
+pub async fn try_service(config: &Config, client: Client, transport: Transport) -> Result<(), Error> {
+    let service = Service::new(&config.github, client, transport);
+    // A registration token can be too new for the first try.
+    let retries = ExponentialBuilder::new().with_max_times(2);
+    (|| Set::all_ours(&config.owner, &service)).retry(retries).await.map(drop)
+}
+
 impl ScaleSets {
     /// Makes nothing at GitHub and opens no session, since this copy may be a standby.
     pub async fn connect(config: &Config, secrets: &Secrets, transport: Transport) -> anyhow::Result<Self> {
@@ -104,7 +120,7 @@ impl ScaleSets {
             service: Service::new(&config.github, client, transport).into(),
             roster: Roster::new(config.owner.clone()),
             visibility: Visibility::new(&config.github),
-            pools: watch::Sender::new(config.pools.clone()),
+            pools: watch::Sender::new(within_limits(config)),
             sets: Mutex::default(),
             registrations: Semaphore::new(CONCURRENT_REGISTRATIONS),
             only_observes: AtomicBool::new(false),
@@ -213,6 +229,7 @@ impl Source for ScaleSets {
             biased;
             never = self.listen(report, wants.clone()).boxed() => never,
             never = self.roster.watch(&self.service, report, wants).boxed() => never,
+            never = strays::sweep(self).boxed(), if !self.only_observes() => never,
             never = self.visibility.watch(&self.service.client, &self.pools).boxed() => never,
         }
     }
@@ -255,7 +272,7 @@ impl Source for ScaleSets {
     fn reconfigure(&self, config: &Config) {
         self.pools.send_modify(|pools| {
             self.add(config.pools.iter().filter_map(|pool| Set::of_pool(&self.owner, pool)));
-            *pools = config.pools.clone();
+            *pools = within_limits(config);
         });
     }
 

@@ -52,8 +52,13 @@ struct Expected {
 
 pub struct Listing {
     pub begun: Instant,
-    /// With the id of the set that each is in.
-    pub runners: BTreeMap<RunnerId, (Option<u64>, Presence)>,
+    pub runners: BTreeMap<RunnerId, Listed>,
+}
+
+pub struct Listed {
+    pub id: RegistrationId,
+    pub set: Option<u64>,
+    pub presence: Presence,
 }
 
 impl Roster {
@@ -149,8 +154,9 @@ impl Roster {
             let new = Expected { id: None, set: None, since: begun, is_done: false };
             let known = expected.entry(name.clone()).or_insert(new);
             (known.id, known.set) = (Some(listed.id), listed.set.or(known.set));
-            runners.insert(name.clone(), (known.set, listed.presence()));
-            all.push(Registration { runner: name, id: listed.id, presence: listed.presence() });
+            let (id, presence) = (listed.id, listed.presence());
+            runners.insert(name.clone(), Listed { id, set: known.set, presence });
+            all.push(Registration { runner: name, id, presence });
         }
         drop(expected);
         report(GitHubReport::Registrations { begun, all });

@@ -108,6 +108,11 @@ impl Set {
         kept.cloned().chain([lane.label()]).collect()
     }
 
+    /// Where the set was last found, without asking GitHub.
+    pub async fn last_place(&self) -> Option<Place> {
+        *self.place.lock().await
+    }
+
     /// Where the set is, if it is anywhere.
     pub async fn find(&self, service: &Service) -> Result<Option<Place>, Error> {
         let mut place = self.place.lock().await;

@@ -127,7 +127,9 @@ impl State {
     /// Its idle runners go, and its queued jobs look for another home.
     pub(in crate::sim) fn delete_scale_set(&mut self, id: u64) {
         let Some(set) = self.scale_sets.remove(&id) else { return };
-        set.runners.into_iter().for_each(|runner| self.deregister_if_idle(runner));
+        if !self.settings.scale_sets.runners_outlive_their_set {
+            set.runners.into_iter().for_each(|runner| self.deregister_if_idle(runner));
+        }
         for id in set.waiting.into_iter().chain(set.available).chain(set.assigned.into_keys()) {
             if let Some(job) = self.jobs.get_mut(&id).filter(|job| job.status == Status::Queued) {
                 self.unpaired.remove_job(job);

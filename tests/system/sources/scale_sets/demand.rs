@@ -141,3 +141,12 @@ async fn an_idle_hour_takes_few_requests_and_hardly_any_quota() {
         "{charged:?}"
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_job_that_the_limits_hold_back_is_not_assigned_and_so_never_withdrawn() {
+    let rig = Rig::new();
+    rig.start("ci = { labels = ['ci'], command = ['run'], memory = '2 GiB' }\n[limits]\nmemory = '5 GiB'")
+        .await;
+    rig.queue(job("long").takes(seconds(1500)).matrix(3));
+    rig.succeed_within(3100, 3).await;
+}

@@ -127,3 +127,21 @@ async fn a_start_during_an_outage_waits_for_github() {
     rig.github.faults(|faults| faults.outage = false);
     rig.succeed_within(15, 1).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_runner_that_outlives_its_set_stands_in_for_no_job() {
+    let pool = "ci = { labels = ['ci'], command = ['run'], max = 1, warm = 1 }";
+    for restarts in [false, true] {
+        let rig = Rig::new();
+        rig.github.configure(|settings| settings.scale_sets.runners_outlive_their_set = true);
+        let first = rig.start(pool).await;
+        sleep(seconds(10)).await;
+        rig.github.delete_scale_set(rig.github.scale_sets()[0].id);
+        if restarts {
+            first.crash();
+            rig.start(pool).await;
+        }
+        rig.queue(job("build"));
+        rig.succeed_within(20, 1).await;
+    }
+}
