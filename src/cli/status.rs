@@ -130,7 +130,7 @@ fn failures(report: &Report) -> Vec<String> {
 }
 
 fn sizing(report: &Report) -> Vec<String> {
-    let heads = ["SIZING OF JOB", "SHAPE", "PEAK CORES", "PEAK MiB", "OUT OF MEMORY", "CHANGE"];
+    let heads = ["SIZING OF JOB", "SHAPE", "RUNS", "PEAK CORES", "PEAK MiB", "OUT OF MEMORY", "CHANGE"];
     let lines = table(heads, &report.sizing, |row| {
         let against = |show: fn(Usage) -> String| {
             format!("{} of {}", row.peak.map_or("?".into(), show), show(row.reserved))
@@ -140,6 +140,7 @@ fn sizing(report: &Report) -> Vec<String> {
         [
             row.job.to_string(),
             row.shape.clone(),
+            row.runs.to_string(),
             cores,
             memory,
             row.out_of_memory.to_string(),

@@ -83,15 +83,16 @@ pub enum Phase {
     Ended {
         reason: String,
         exit_code: Option<i64>,
+        /// Whether the kernel killed any of its processes for passing the memory limit. A runner outlives
+        /// the step that was killed, and exits with 0.
+        ran_out_of_memory: bool,
     },
 }
 
 impl Phase {
-    /// Whether the kernel killed it for passing its memory limit.
-    pub fn is_out_of_memory(&self) -> bool {
-        // In the words of Nomad, Kubernetes and our Docker backend.
-        const SIGNS: [&str; 3] = ["OOM Killed", "OOMKilled", "ran out of memory"];
-        matches!(self, Self::Ended { reason, exit_code: Some(137) } if SIGNS.iter().any(|sign| reason.contains(sign)))
+    /// An end that is not known to be for lack of memory.
+    pub fn ended(reason: impl Into<String>, exit_code: Option<i64>) -> Self {
+        Self::Ended { reason: reason.into(), exit_code, ran_out_of_memory: false }
     }
 }
 

@@ -103,12 +103,14 @@ impl Limits {
         self.total - (pools.iter().map(|pool| pool.reserve).sum::<Size>() - pool.reserve)
     }
 
-    /// How many runners `pool` can have at best: its `max`, or what that room holds of its smallest shape.
-    pub fn most_runners(&self, pool: &Pool, pools: &Pools) -> usize {
+    /// How many of its smallest runners that room holds, and for lack of what, if they are fewer than its `max`.
+    pub fn ceiling(&self, pool: &Pool, pools: &Pools) -> Option<(usize, Resource)> {
         let room = self.room_for(pool, pools);
-        let held = |size: Size| Resource::ALL.iter().filter_map(|it| room[*it].checked_div(size[*it])).min();
-        let most = pool.shapes.values().filter_map(|shape| held(shape.size)).max();
-        most.and_then(|most| most.try_into().ok()).map_or(pool.max, |most| pool.max.min(most))
+        let held = |size: Size| {
+            Resource::ALL.into_iter().filter_map(|it| Some((room[it].checked_div(size[it])?, it))).min()
+        };
+        let (most, resource) = pool.shapes.values().filter_map(|shape| held(shape.size)).max()?;
+        Some((most.try_into().ok().filter(|most| *most < pool.max)?, resource))
     }
 }
 

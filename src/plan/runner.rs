@@ -229,7 +229,7 @@ impl Runner {
     /// How its workload ended, if that cut a job short.
     pub fn death_in_job(&self) -> Option<&str> {
         match self.phase()? {
-            Phase::Ended { reason, exit_code } if *exit_code != Some(0) && self.is_busy() => Some(reason),
+            Phase::Ended { reason, exit_code, .. } if *exit_code != Some(0) && self.is_busy() => Some(reason),
             _ => None,
         }
     }

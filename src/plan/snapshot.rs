@@ -198,7 +198,7 @@ impl Snapshot {
                 self.note_workload(backend, observed, now);
             }
             BackendReport::Gone(runner) if self.runners.contains_key(&runner) => {
-                let phase = Phase::Ended { reason: "its workload was removed".into(), exit_code: None };
+                let phase = Phase::ended("its workload was removed", None);
                 self.note_workload(backend, Observed { runner, metadata: None, phase, node: None }, now);
             }
             BackendReport::Gone(_) => {}
@@ -389,7 +389,7 @@ impl Snapshot {
     fn note_survivor(&mut self, id: &RunnerId, at: Instant, now: Instant) {
         let runner = self.runners.get_mut(id);
         if let Some(runner) = runner.filter(|runner| runner.is_removed() && runner.workload.since <= at) {
-            let phase = Phase::Ended { reason: "it was removed once already".into(), exit_code: None };
+            let phase = Phase::ended("it was removed once already", None);
             runner.workload.set(Workload::Reported(phase), now);
         }
     }

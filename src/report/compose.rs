@@ -59,7 +59,7 @@ impl View<'_> {
             runners: self.runners(limit),
             jobs: self.stints(limit),
             failures: self.failures(limit),
-            sizing: rows(self.fittings().into_iter(), limit, |fitting| fitting),
+            sizing: rows(self.size_advice().into_iter(), limit, |advice| advice),
             unmeasured: self.history.sizing.unmeasured(),
         }
     }

@@ -256,19 +256,22 @@ impl History {
                 self.advance(id, Step::Place, snapshot, now);
                 self.advance(id, Step::Start, snapshot, now);
             }
-            Phase::Ended { reason, .. } => {
+            Phase::Ended { reason, ran_out_of_memory, .. } => {
                 let trace = self.traces.entry(id.clone()).or_default();
                 if trace.exit.is_none() {
-                    if let Some(runner) = snapshot.runners.get(id).filter(|_| phase.is_out_of_memory()) {
-                        let job = runner.job().and_then(|job| snapshot.jobs.get(&job));
-                        self.sizing.note_out_of_memory(
+                    trace.exit = Some(reason.as_str().into());
+                    let record = self.finished.iter_mut().find(|record| record.runner == *id);
+                    if let Some(runner) = snapshot.runners.get(id) {
+                        // GitHub may tell of the job's end before the backend tells of the runner's, or after.
+                        let running = runner.job().and_then(|job| snapshot.jobs.get(&job));
+                        let job = running.or(record.as_ref().map(|record| &record.job));
+                        self.sizing.note_end(
                             runner,
-                            job.map_or("(no job)".into(), |job| job.name.clone()),
+                            job.map(|job| job.name.clone()),
+                            *ran_out_of_memory,
                             now,
                         );
                     }
-                    trace.exit = Some(reason.as_str().into());
-                    let record = self.finished.iter_mut().find(|record| record.runner == *id);
                     record.into_iter().for_each(|record| record.exit = trace.exit.clone());
                 }
             }

@@ -31,7 +31,7 @@ pub struct Report {
     pub jobs: Rows<Stint>,
     pub failures: Rows<Failure>,
     /// Those that call for a change first.
-    pub sizing: Rows<Fitting>,
+    pub sizing: Rows<SizeAdvice>,
     /// The backends that give no figures of what runners use.
     pub unmeasured: Vec<BackendKind>,
 }
@@ -196,13 +196,15 @@ pub struct Failure {
 
 /// How well a shape fits the jobs of one name.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Fitting {
+pub struct SizeAdvice {
     pub shape: String,
     pub job: Arc<str>,
     /// Absent where the backend gives no figures.
     pub peak: Option<Usage>,
     pub reserved: Usage,
-    /// How many runners died for lack of memory.
+    /// How many of these jobs have ended since figures were first taken.
+    pub runs: usize,
+    /// In how many a process was killed for lack of memory.
     pub out_of_memory: usize,
     /// What to change in the config, if anything.
     pub change: Option<String>,

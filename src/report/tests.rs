@@ -194,7 +194,7 @@ fn a_job_counts_once_however_it_is_reported() {
         for &status in reports {
             world.job(1, status, Some(&runner).filter(|_| status != Queued));
         }
-        world.reach(&runner, Phase::Ended { reason: "exit 0".into(), exit_code: Some(0) }, 1);
+        world.reach(&runner, Phase::ended("exit 0", Some(0)), 1);
         world.has_metric("gha_started_jobs_total{pool=\"ci\"} 1");
         world.has_metric("gha_completed_jobs_total{pool=\"ci\"} 1");
         world.has_metric("gha_job_startup_duration_seconds_sum{pool=\"ci\"} 10.0");

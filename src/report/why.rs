@@ -172,7 +172,7 @@ impl View<'_> {
         match self.config.pools.fit(&job.labels) {
             _ if job.status == JobStatus::Held => explain(&Reason::Held),
             Err(no_fit) => explain(&Reason::NoFit(no_fit)),
-            // GitHub tells a scale set of no job beyond its pool's `max`.
+            // GitHub tells a scale set of no job beyond what its pool can run.
             Ok(fit) if let Some(full) = self.fullness(&fit.shape.name.pool) => explain(&full),
             Ok(fit) => self.unread().unwrap_or_else(|| Explanation {
                 code: "unheard".into(),
@@ -190,6 +190,10 @@ impl View<'_> {
     fn fullness(&self, name: &str) -> Option<Reason> {
         let (pool, counts) = (self.config.pools.get(name)?, Census::take(self).pools.remove(name)?);
         let wanted = counts.runners().max(counts.busy + counts.queued);
-        (wanted >= pool.max).then(|| Reason::PoolFull { pool: pool.name.clone(), max: pool.max })
+        let (most, reason) = match self.config.limits.ceiling(pool, &self.config.pools) {
+            Some((most, resource)) => (most, Reason::LimitReached(resource)),
+            None => (pool.max, Reason::PoolFull { pool: pool.name.clone(), max: pool.max }),
+        };
+        (wanted >= most).then_some(reason)
     }
 }

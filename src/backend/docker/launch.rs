@@ -74,7 +74,7 @@ impl Launch {
         tokio::spawn(async move {
             self.enter(self.run_visibly(plan).await.unwrap_or_else(|error| {
                 let secrets = secrets.iter().map(|delivery| delivery.value.expose_secret());
-                Phase::Ended { reason: last_words::mask(format!("{error:#}"), secrets), exit_code: None }
+                Phase::ended(last_words::mask(format!("{error:#}"), secrets), None)
             }));
         });
         progress

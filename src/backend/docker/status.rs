@@ -41,7 +41,7 @@ pub fn life(container: &ContainerSummary) -> Life {
 }
 
 pub fn removed(title: &str) -> Phase {
-    Phase::Ended { reason: format!("`{title}` was removed from the host"), exit_code: None }
+    Phase::ended(format!("`{title}` was removed from the host"), None)
 }
 
 /// How the container `name` ended.
@@ -62,7 +62,7 @@ pub async fn ending(docker: &Docker, name: &str, title: &str) -> Result<Phase> {
         // Output that cannot be masked is not shown.
         Err(_) => what,
     };
-    Ok(Phase::Ended { reason, exit_code })
+    Ok(Phase::Ended { reason, exit_code, ran_out_of_memory: state.oom_killed == Some(true) })
 }
 
 pub fn manner(exit_code: i64, state: &ContainerState) -> String {

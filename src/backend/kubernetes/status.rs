@@ -22,7 +22,7 @@ impl Job {
     /// The phase, as far as it shows without a pod.
     pub fn phase(&self) -> Phase {
         if self.end().is_some() {
-            Phase::Ended { reason: POD_DELETED.into(), exit_code: None }
+            Phase::ended(POD_DELETED, None)
         } else if self.spec.suspend {
             Phase::Partial
         } else {
@@ -103,6 +103,7 @@ impl Pod {
         Phase::Ended {
             reason: if reasons.is_empty() { "the pod has ended".into() } else { reasons.join("; ") },
             exit_code: culprit.map(|(_, end)| end.exit_code),
+            ran_out_of_memory: culprit.is_some_and(|(_, end)| end.reason == "OOMKilled"),
         }
     }
 
@@ -212,11 +213,17 @@ impl Warning {
             (Self::Unhealthy(text), Phase::Starting { detail: Some(detail) }) => {
                 Phase::Starting { detail: Some(format!("{detail}; {text}")) }
             }
-            (Self::Doomed(text), Phase::Ended { reason, exit_code }) => {
-                Phase::Ended { reason: format!("{text}; {reason}"), exit_code }
+            (Self::Doomed(text), Phase::Ended { reason, exit_code, ran_out_of_memory }) => {
+                Phase::Ended { reason: format!("{text}; {reason}"), exit_code, ran_out_of_memory }
             }
-            (Self::Unhealthy(text), Phase::Ended { reason, exit_code }) if exit_code != Some(0) => {
-                Phase::Ended { reason: format!("{reason}; before that, a {text}"), exit_code }
+            (Self::Unhealthy(text), Phase::Ended { reason, exit_code, ran_out_of_memory })
+                if exit_code != Some(0) =>
+            {
+                Phase::Ended {
+                    reason: format!("{reason}; before that, a {text}"),
+                    exit_code,
+                    ran_out_of_memory,
+                }
             }
             (_, phase) => phase,
         }

@@ -155,7 +155,7 @@ impl Allocation {
 
     /// The reason and exit code of one that has ended. The code is 0 only if it did all its work.
     pub fn outcome(&self) -> (String, Option<i64>) {
-        let Phase::Ended { reason, exit_code } = self.phase() else {
+        let Phase::Ended { reason, exit_code, .. } = self.phase() else {
             return ("it has not ended".into(), None);
         };
         let mut tasks = self.task_states.iter().flatten();
@@ -194,8 +194,12 @@ impl Allocation {
             self.desired_description.clone().filter(|text| self.desired_status != "run" && !text.is_empty());
         let reasons: Vec<String> =
             [by_server, by_task.or(self.client_description.clone())].into_iter().flatten().collect();
-        let exit_code = cause.and_then(|(_, event)| event.details.as_ref()?.get("exit_code")?.parse().ok());
-        Phase::Ended { reason: reasons.join("; "), exit_code }
+        let detail = |key| cause.and_then(|(_, event)| event.details.as_ref()?.get(key));
+        Phase::Ended {
+            reason: reasons.join("; "),
+            exit_code: detail("exit_code").and_then(|code| code.parse().ok()),
+            ran_out_of_memory: detail("oom_killed").is_some_and(|flag| flag == "true"),
+        }
     }
 }
 

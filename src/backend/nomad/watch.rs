@@ -91,7 +91,7 @@ impl Tracked {
         let phase = match (allocation, self.is_over) {
             (_, None) => Phase::Partial,
             (Some(allocation), _) => allocation.phase.clone(),
-            (None, Some(true)) => Phase::Ended { reason: "the job is stopped".into(), exit_code: None },
+            (None, Some(true)) => Phase::ended("the job is stopped", None),
             (None, Some(false)) => Phase::Pending { reason: self.obstacle.clone() },
         };
         let node = allocation.and_then(|allocation| allocation.node.clone());

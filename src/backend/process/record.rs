@@ -73,17 +73,16 @@ impl Record {
         // In this order: a supervisor writes its last state, and then exits.
         let is_supervised = self.is_supervised()?;
         Ok(match self.read(STATE)? {
-            Some(State::Ended { reason, exit_code }) => Phase::Ended { reason, exit_code },
+            Some(State::Ended { reason, exit_code }) => Phase::ended(reason, exit_code),
             Some(State::Running { pid }) if is_supervised || self.strays().contains(&Pid::from_raw(pid)) => {
                 Phase::Running
             }
             Some(State::Starting { detail }) if is_supervised => Phase::Starting { detail: Some(detail) },
             None if is_supervised => Phase::Starting { detail: None },
             None => Phase::Partial,
-            Some(_) => Phase::Ended {
-                reason: "the runner is gone, and its supervisor was killed or the host restarted".into(),
-                exit_code: None,
-            },
+            Some(_) => {
+                Phase::ended("the runner is gone, and its supervisor was killed or the host restarted", None)
+            }
         })
     }
 

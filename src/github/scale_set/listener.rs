@@ -213,7 +213,12 @@ impl<'a> Listener<'a> {
         let jobs: Vec<Job> = self.ledger.jobs(Timestamp::now(), now).cloned().collect();
         let is_public = self.may_be_public(&jobs).await;
         let pools = source.pools.borrow().clone();
-        let dress = |job: Job| Job { labels: self.set.labels_for(&pools, &job.labels), is_public, ..job };
+        let dress = |job: Job| Job {
+            labels: self.set.labels_for(&pools, &job.labels),
+            repository: source.repository.clone().unwrap_or(job.repository),
+            is_public,
+            ..job
+        };
         let jobs: BTreeMap<JobId, Job> = jobs.into_iter().map(|job| (job.id, dress(job))).collect();
 
         let mut changed: Vec<Job> = self.ledger.take_ended().into_iter().map(dress).collect();

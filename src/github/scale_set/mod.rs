@@ -46,7 +46,7 @@ use visibility::Visibility;
 
 use super::{Credential, Dismantled, Error, Reporter, Source, Transport, access, client::Client, lookup};
 use crate::{
-    config::Config,
+    config::{Config, Scope},
     model::{
         Allowance, Fit, GitHubReport, Job, JobId, Lane, Owner, Pool, Pools, Quota, RegistrationId, Removal,
         RunnerId, Wants,
@@ -62,6 +62,8 @@ pub struct ScaleSets {
     /// The dispatcher's, which GitHub shows to whoever else asks for a session.
     name: Arc<str>,
     owner: Owner,
+    /// The one that all jobs are of, unless an organization or enterprise is served.
+    repository: Option<Arc<str>>,
     service: Arc<Service>,
     roster: Roster,
     visibility: Visibility,
@@ -98,7 +100,10 @@ fn is_guarded(pool: &Pool) -> bool {
 /// The pools, each with the `max` that it can really reach. GitHub withdraws a job that it has assigned and
 /// that gets no runner, while one beyond a set's capacity waits unharmed.
 fn within_limits(config: &Config) -> Pools {
-    let lowered = |pool: &Pool| Pool { max: config.limits.most_runners(pool, &config.pools), ..pool.clone() };
+    let lowered = |pool: &Pool| Pool {
+        max: config.limits.ceiling(pool, &config.pools).map_or(pool.max, |(most, _)| most),
+        ..pool.clone()
+    };
     Pools::new(config.pools.iter().map(lowered)).unwrap_or_else(|| config.pools.clone())
 }
 
@@ -117,6 +122,10 @@ impl ScaleSets {
         let source = Self {
             name: config.name.clone(),
             owner: config.owner.clone(),
+            repository: match &config.github.site.scope {
+                Scope::Repository { owner, name } => Some(format!("{owner}/{name}").into()),
+                _ => None,
+            },
             service: Service::new(&config.github, client, transport).into(),
             roster: Roster::new(config.owner.clone()),
             visibility: Visibility::new(&config.github),
@@ -277,7 +286,7 @@ impl Source for ScaleSets {
     }
 
     fn allowance(&self) -> Allowance {
-        self.service.limits().allowance(Instant::now())
+        self.service.allowance()
     }
 
     fn quota(&self) -> Option<Quota> {

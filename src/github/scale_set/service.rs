@@ -24,6 +24,7 @@ use crate::{
         client::{self, Client, Error},
         request::USER_AGENT,
     },
+    model::Allowance,
 };
 
 const API_VERSION: &str = "6.0-preview";
@@ -169,6 +170,14 @@ impl Service {
 
     pub fn limits(&self) -> MutexGuard<'_, Limits> {
         self.limits.lock().expect("no holder panics")
+    }
+
+    /// None while our token has lapsed and the REST API, which alone gives another, refuses us.
+    pub fn allowance(&self) -> Allowance {
+        let now = Instant::now();
+        let has_lapsed = self.held().as_ref().is_none_or(|access| access.expires <= now);
+        let rest = self.client.budget().allowance(now);
+        if has_lapsed && rest.refused_until.is_some() { rest } else { self.limits().allowance(now) }
     }
 
     /// Sends `call` with our own token. One that is refused for its token has had no effect, and is repeated.

@@ -127,7 +127,7 @@ impl World {
             Stage::Booting => (Phase::Running, Presence::Offline),
             Stage::Idle | Stage::Working => (Phase::Running, Presence::Idle),
             Stage::Busy => (Phase::Running, Presence::Busy),
-            Stage::Ended => (Phase::Ended { reason: "exit 0".into(), exit_code: Some(0) }, Presence::Offline),
+            Stage::Ended => (Phase::ended("exit 0", Some(0)), Presence::Offline),
         };
         self.next_id += 1;
         let number = RegistrationId(self.next_id);

@@ -17,7 +17,7 @@ import { element, link, tag } from "./dom.js";
 /** @typedef {Place & {job: Job, runner: string, placed: Optional, started: Optional, ended: Optional, exit: Optional}} Stint */
 /** @typedef {Place & {at: string, runner: string, url: Optional, cause: string, text: string}} Failure */
 /** @typedef {{millicores: number, memory: number}} Usage */
-/** @typedef {{shape: string, job: string, peak: Usage | null, reserved: Usage, out_of_memory: number, change: Optional}} Fitting */
+/** @typedef {{shape: string, job: string, peak: Usage | null, reserved: Usage, runs: number, out_of_memory: number, change: Optional}} SizeAdvice */
 /**
  * @typedef {object} Report
  * @property {string} name
@@ -33,7 +33,7 @@ import { element, link, tag } from "./dom.js";
  * @property {Rows<Runner>} runners
  * @property {Rows<Stint>} jobs
  * @property {Rows<Failure>} failures
- * @property {Rows<Fitting>} sizing
+ * @property {Rows<SizeAdvice>} sizing
  * @property {string[]} unmeasured
  */
 /** @typedef {(...fields: unknown[]) => boolean} Filter */
@@ -236,12 +236,12 @@ function sizing(report, matches) {
   const rows = report.sizing.rows.filter(({ job, shape }) => matches(job, shape));
   /** @param {Usage} usage */
   const amounts = ({ millicores, memory }) => `${(millicores / 1000).toFixed(2)} cores, ${Math.round(memory / 2 ** 20)} MiB`;
-  const items = rows.map(({ job, shape, peak, reserved, out_of_memory: deaths, change }) =>
+  const items = rows.map(({ job, shape, peak, reserved, runs, out_of_memory: deaths, change }) =>
     element(
       "li",
       { "data-key": `${shape} ${job}` },
       tag("span.name", tag("span", job), tag("span.quiet", shape)),
-      tag("span", prose(joined(peak && `peak ${amounts(peak)}`, `reserves ${amounts(reserved)}`, deaths > 0 && `${deaths} out of memory`, change))),
+      tag("span", prose(joined(peak && `peak ${amounts(peak)}`, `reserves ${amounts(reserved)}`, `${runs} ended`, deaths > 0 && `${deaths} out of memory`, change))),
     ),
   );
   const notes = report.unmeasured.map((backend) => tag("li.quiet", `The ${backend} backend gives no figures of what runners use.`));

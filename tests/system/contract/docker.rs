@@ -83,6 +83,7 @@ cases!(
         delivery::init_containers_run_in_order_before_the_runner,
         containers::fs_group_owns_volumes_and_files,
         sizing::a_job_that_uses_a_fifth_of_its_memory_is_advised_less,
+        sizing::a_job_whose_step_is_killed_for_lack_of_memory_is_advised_more,
         sizing::a_runner_that_dies_for_lack_of_memory_is_advised_more,
     ]
 );

@@ -123,6 +123,7 @@ mod docker {
         [
             delivery::secrets_come_from_nomad_variables,
             sizing::a_job_that_uses_a_fifth_of_its_memory_is_advised_less,
+            sizing::a_job_whose_step_is_killed_for_lack_of_memory_is_advised_more,
             sizing::a_runner_that_dies_for_lack_of_memory_is_advised_more,
         ]
     );

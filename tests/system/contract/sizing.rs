@@ -20,14 +20,24 @@ async fn row<S: Subject>(trial: &mut Trial<S>, name: &str, is_ready: impl Fn(&Va
 pub async fn a_job_that_uses_a_fifth_of_its_memory_is_advised_less(subject: impl Subject) {
     let mut trial = Trial::new(subject).await.pool("memory = '1 GiB'").start();
     // dd fills its one buffer, and then waits for a reader that never reads.
-    trial.queue(trial.job("holds").script("dd if=/dev/zero bs=200M count=1 | sleep 80"));
-    let row = row(&mut trial, "holds", |row| row["peak"]["memory"].as_u64() >= Some(200 * MIB)).await;
+    trial.queue(trial.job("holds").script("dd if=/dev/zero bs=200M count=1 | sleep 20"));
+    let early = row(&mut trial, "holds", |row| row["peak"].is_object()).await;
+    assert!(early["runs"] == 1 || !early["change"].to_string().contains("memory"), "{early}");
+    let row = row(&mut trial, "holds", |row| row["runs"] == 1).await;
     assert!(
-        row["peak"]["memory"].as_u64() < Some(220 * MIB) && row["reserved"]["memory"] == 1024 * MIB,
+        (200 * MIB..220 * MIB).contains(&row["peak"]["memory"].as_u64().unwrap())
+            && row["reserved"]["memory"] == 1024 * MIB,
         "{row}"
     );
     let text = trial.dispatcher().setup.output(&["status"]).await.stdout;
     assert!(String::from_utf8_lossy(&text).contains("`memory = \"320 MiB\"`"), "{row}");
+}
+
+pub async fn a_job_whose_step_is_killed_for_lack_of_memory_is_advised_more(subject: impl Subject) {
+    let mut trial = Trial::new(subject).await.pool("memory = '64 MiB'").start();
+    trial.queue(trial.job("grows").script("sleep 3; dd if=/dev/zero of=/dev/null bs=2000M; sleep 1"));
+    let row = row(&mut trial, "grows", |row| row["out_of_memory"] == 1).await;
+    assert!(row["change"].as_str().unwrap().contains("`memory = \"128 MiB\"`"), "{row}");
 }
 
 pub async fn a_runner_that_dies_for_lack_of_memory_is_advised_more(subject: impl Subject) {

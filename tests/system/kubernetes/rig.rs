@@ -161,7 +161,7 @@ impl Rig {
     /// The reason and exit code that are reported first.
     pub async fn end(&self, runner: &RunnerId) -> (String, Option<i64>) {
         self.phase(runner, |phase| match phase {
-            Phase::Ended { reason, exit_code } => Some((reason.clone(), *exit_code)),
+            Phase::Ended { reason, exit_code, .. } => Some((reason.clone(), *exit_code)),
             _ => None,
         })
         .await

@@ -67,6 +67,17 @@ async fn each_of_githubs_permissions_is_tried_and_no_runner_is_registered() {
 }
 
 #[tokio::test]
+async fn the_service_behind_scale_sets_is_tried() {
+    for (route, status) in [(Route::ConnectToService, 403), (Route::ListScaleSets, 404)] {
+        let github = github().await;
+        let setup = setup(&github, &format!("watch = 'scale-set'\n{}", processes("command = ['true']")));
+        fails(&setup, &[]).await;
+        github.fail(Failure::next(9).on(route).status(status));
+        fails(&setup, &["the scale set service"]).await;
+    }
+}
+
+#[tokio::test]
 async fn an_organization_is_examined_whatever_the_source() {
     let github = github().await;
     github.set_visibility(REPOSITORY, Visibility::Private);

@@ -190,8 +190,7 @@ impl State {
         if self.workloads.get(runner).is_some_and(Workload::is_live) {
             self.change(runner, |job| {
                 job.process.abort();
-                (job.phase, job.ended) =
-                    (Phase::Ended { reason: reason.into(), exit_code }, Some(Instant::now()));
+                (job.phase, job.ended) = (Phase::ended(reason, exit_code), Some(Instant::now()));
             });
         }
     }

@@ -43,7 +43,7 @@ impl Workloads {
     fn end(&self, runner: &RunnerId, exit_code: Option<i64>) {
         if let Some((workload, process)) = self.all.lock().unwrap().get_mut(runner) {
             process.abort();
-            workload.phase = Phase::Ended { reason: "it has ended".into(), exit_code };
+            workload.phase = Phase::ended("it has ended", exit_code);
             let _ = self.changes.send(workload.clone());
         }
     }

@@ -168,7 +168,7 @@ impl Conductor {
                     if attempt > 0 {
                         self.end_sidecars(index).await?;
                     }
-                    if let Phase::Ended { reason, exit_code } = self.launch(index, attempt).await? {
+                    if let Phase::Ended { reason, exit_code, .. } = self.launch(index, attempt).await? {
                         failure = Some((reason, exit_code));
                         continue;
                     }
