@@ -162,13 +162,14 @@ impl<'a> Queue<'a> {
     fn add_warm(&mut self, config: &Config, snapshot: &Snapshot) {
         let mut pools: Vec<&Pool> = config.pools.iter().filter(|pool| !pool.warm.is_off()).collect();
         pools.sort_by_key(|pool| Reverse(pool.priority));
+        let mut busy: HashMap<&str, usize> = HashMap::new();
+        let runners = snapshot.runners.values().take_while(|_| !pools.is_empty());
+        for profile in runners.filter(|it| it.is_busy() && it.takes_room()).flat_map(|it| &it.profile) {
+            *busy.entry(&profile.shape.pool).or_default() += 1;
+        }
         for (pool, fit) in pools.into_iter().filter_map(|pool| Some((pool, pool.usual_fit()?))) {
-            let busy = snapshot.runners.values().filter(|runner| {
-                runner.profile.as_ref().is_some_and(|profile| profile.shape.pool == pool.name)
-                    && runner.is_busy()
-                    && runner.takes_room()
-            });
-            let wanted = pool.warm.wanted(busy.count(), snapshot.clock).min(pool.max);
+            let busy = busy.get(&*pool.name).copied().unwrap_or_default();
+            let wanted = pool.warm.wanted(busy, snapshot.clock).min(pool.max);
             let kind = self.add_standby(fit);
             self.claims.extend(std::iter::repeat_n(Claim { cause: Cause::Warm, kind, share: None }, wanted));
         }
