@@ -41,7 +41,7 @@ async fn main() {
             add(format!("handover/{backend}/{how}"), handover::measure(backend, signal).boxed_local());
         }
     }
-    for host in tasks::Host::NAMES {
+    for host in ["nomad", "docker"].into_iter().chain(kubernetes.map(|_| "kubernetes")) {
         add(format!("tasks/{host}/overhead"), tasks::overhead(host).boxed_local());
         add(format!("tasks/{host}/streaming"), tasks::streaming(host).boxed_local());
     }

@@ -4,6 +4,12 @@ use std::{process::Stdio, time::Duration};
 
 use bollard::{Docker, models::ContainerCreateBody, query_parameters::LogsOptions};
 use futures::{StreamExt, TryStreamExt};
+use k8s_openapi::api::{batch::v1::Job, core::v1::Pod};
+use kube::{
+    Api,
+    config::Kubeconfig,
+    runtime::{WatchStreamExt, watcher},
+};
 use serde_json::json;
 use tokio::{
     io::AsyncReadExt,
@@ -12,7 +18,7 @@ use tokio::{
 
 use crate::{
     median,
-    support::{Namespace, Setup, docker_env, runner_image},
+    support::{KubeNamespace, Namespace, Setup, docker_env, runner_image},
 };
 
 const SAMPLES: usize = 30;
@@ -21,14 +27,19 @@ const MEGABYTE: usize = 1_000_000;
 pub enum Host {
     Nomad(Namespace),
     Docker(Docker),
+    Kubernetes(Box<KubeNamespace>, kube::Client),
 }
 
 impl Host {
-    pub const NAMES: [&str; 2] = ["nomad", "docker"];
-
     async fn new(name: &str) -> Self {
         match name {
             "nomad" => Self::Nomad(Namespace::new().await),
+            "kubernetes" => {
+                let namespace = KubeNamespace::new().await;
+                namespace.grant(KubeNamespace::tasks_role()).await;
+                let client = Kubeconfig::read_from(namespace.kubeconfig()).unwrap().try_into().unwrap();
+                Self::Kubernetes(namespace.into(), client)
+            }
             _ => Self::Docker(Docker::connect_with_defaults().unwrap().negotiate_version().await.unwrap()),
         }
     }
@@ -39,6 +50,10 @@ impl Host {
                 ("nomad", "driver = 'raw_exec'".into(), Vec::from_iter(namespace.env()))
             }
             Self::Docker(_) => ("docker", format!("image = '{}'", runner_image()), docker_env()),
+            Self::Kubernetes(namespace, _) => {
+                let keys = format!("image = '{}'\nhost_network = true", KubeNamespace::IMAGE);
+                ("kubernetes", keys, Vec::from_iter(namespace.env()))
+            }
         };
         let (name, command) = (format!("speed-{:08x}", fastrand::u32(..)), json!(["/bin/sh", "-c", script]));
         let task = format!("[tasks.speed]\n{keys}\ncommand = {command}\ncpu = 0.25\nmemory = '256 MiB'");
@@ -81,6 +96,21 @@ impl Host {
                 let time = begun.elapsed();
                 docker.remove_container(&id, None).await.unwrap();
                 time
+            }
+            Self::Kubernetes(_, client) => {
+                let name = format!("floor-{:016x}", fastrand::u64(..));
+                let container = json!({ "name": "floor", "image": KubeNamespace::IMAGE, "command": ["/bin/sh", "-c", script] });
+                let pod = json!({ "containers": [container], "restartPolicy": "Never", "hostNetwork": true, "automountServiceAccountToken": false });
+                let job = json!({ "metadata": { "name": name }, "spec": { "template": { "spec": pod } } });
+                let jobs = Api::<Job>::default_namespaced(client.clone());
+                jobs.create(&Default::default(), &serde_json::from_value(job).unwrap()).await.unwrap();
+                let its_own = watcher::Config::default().labels(&format!("job-name={name}"));
+                let mut pods = watcher(Api::<Pod>::default_namespaced(client.clone()), its_own)
+                    .applied_objects()
+                    .boxed();
+                let phase = |pod: Pod| pod.status.and_then(|status| status.phase);
+                while phase(pods.try_next().await.unwrap().unwrap()).as_deref() != Some("Succeeded") {}
+                begun.elapsed()
             }
         }
     }
