@@ -63,13 +63,15 @@ pub async fn check_strangers(client: &Client, config: &Config) -> anyhow::Result
 pub async fn group(client: &Client, scope: &str, name: Option<&str>) -> Result<wire::Group, Error> {
     let path = format!("{scope}/actions/runner-groups?");
     let groups = Pages::<wire::Group>::default().reread(client, client.book_read(), &path, Some).await?;
-    let is_it = |group: &&wire::Group| {
-        name.map_or(group.id == DEFAULT_GROUP, |name| name.to_lowercase() == group.name.to_lowercase())
-    };
-    groups.items().find(is_it).cloned().ok_or_else(|| Error::NoGroup {
+    groups.items().find(|group| is_named(group, name)).cloned().ok_or_else(|| Error::NoGroup {
         name: name.unwrap_or("Default").into(),
         known: groups.items().map(|group| group.name.clone()).collect(),
     })
+}
+
+/// Without a name, whether it is the default group.
+pub fn is_named(group: &wire::Group, name: Option<&str>) -> bool {
+    name.map_or(group.id == DEFAULT_GROUP, |name| name.to_lowercase() == group.name.to_lowercase())
 }
 
 async fn check_repository(client: &Client, config: &Config) -> anyhow::Result<Access> {

@@ -12,7 +12,7 @@ use tokio::{
 
 use super::{
     ScaleSets,
-    service::unusable,
+    call::unusable,
     session::Session,
     set::{Place, Set},
     wire::{Event, Item, Totals},

@@ -3,6 +3,7 @@
 //! For each set, an inbox keeps a long poll open, a ledger squares its messages with GitHub's totals,
 //! and a listener reports the outcome as ordinary jobs. One roster follows the runners of all sets.
 
+mod call;
 mod inbox;
 mod ledger;
 mod limits;
@@ -28,12 +29,13 @@ use std::{
 use anyhow::{Context as _, bail};
 use async_trait::async_trait;
 use backon::{ExponentialBuilder, Retryable};
+use call::unusable;
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use http::Method;
 use listener::Listener;
 use roster::Roster;
 use serde_json::json;
-use service::{Service, unusable};
+use service::Service;
 use session::Session;
 use set::{Place, Set};
 use tokio::{

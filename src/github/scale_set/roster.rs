@@ -15,7 +15,8 @@ use tokio::{
 };
 
 use super::{
-    service::{Call, Service, found, names},
+    call::{Call, found, names},
+    service::Service,
     wire,
 };
 use crate::{

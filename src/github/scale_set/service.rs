@@ -6,29 +6,28 @@ use std::{
 };
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use bytes::Bytes;
-use http::{HeaderValue, Method, StatusCode, header};
+use http::{Method, StatusCode};
 use jiff::Timestamp;
 use secrecy::{ExposeSecret, SecretString};
-use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::Instant;
 use url::Url;
 
-use super::{limits::Limits, wire};
+use super::{
+    call::{Call, Reply, complaint, unusable},
+    limits::Limits,
+    wire,
+};
 use crate::{
     config::{self, Site},
     github::{
         Transport,
         access::DEFAULT_GROUP,
         client::{self, Client, Error},
-        request::USER_AGENT,
     },
     model::Allowance,
 };
 
-const API_VERSION: &str = "6.0-preview";
-const PATIENCE: Duration = Duration::from_secs(15);
 /// A token is trusted for this long at least and at most, whatever it says, since clocks differ.
 const TOKEN_LIFETIME: (u64, u64) = (120, 3600);
 /// Longer than the pause between two calls of [`Service::keep_fresh`].
@@ -43,115 +42,16 @@ pub struct Service {
     site: Site,
     group_name: Option<String>,
     group: OnceLock<u64>,
-    access: Mutex<Option<Arc<Access>>>,
+    login: Mutex<Option<Arc<Login>>>,
     /// Held while signing in, so that calls which are refused together sign in once.
     signing_in: tokio::sync::Mutex<()>,
     limits: Mutex<Limits>,
 }
 
-struct Access {
+struct Login {
     base: Url,
     token: SecretString,
     expires: Instant,
-}
-
-#[derive(Clone)]
-pub struct Call {
-    method: Method,
-    /// Under the service's address, or under the one that the call is sent to.
-    path: String,
-    query: Vec<(&'static str, String)>,
-    body: Option<Value>,
-    /// For a long poll: how many jobs the set may hold, and how long to wait for the answer.
-    poll: Option<(usize, Duration)>,
-}
-
-impl Call {
-    pub fn new(method: Method, path: impl Into<String>) -> Self {
-        Self { method, path: path.into(), query: Vec::new(), body: None, poll: None }
-    }
-
-    pub fn query(mut self, key: &'static str, value: impl ToString) -> Self {
-        self.query.push((key, value.to_string()));
-        self
-    }
-
-    pub fn body(self, body: Value) -> Self {
-        Self { body: Some(body), ..self }
-    }
-
-    pub fn long_poll(self, capacity: usize, patience: Duration) -> Self {
-        Self { poll: Some((capacity, patience)), ..self }
-    }
-
-    fn versioned(self) -> Self {
-        self.query("api-version", API_VERSION)
-    }
-
-    /// An address of the service's can have a path and a query already, and both are kept.
-    fn request(&self, base: &Url, authorization: &str) -> anyhow::Result<http::Request<Bytes>> {
-        let mut url = base.clone();
-        if !self.path.is_empty() {
-            url.set_path(&format!("{}/{}", base.path().trim_end_matches('/'), self.path));
-        }
-        if !self.query.is_empty() {
-            url.query_pairs_mut().extend_pairs(&self.query);
-        }
-        let mut authorization = HeaderValue::try_from(authorization)?;
-        authorization.set_sensitive(true);
-        let mut head = http::Request::builder()
-            .method(&self.method)
-            .uri(url.as_str())
-            .header(header::AUTHORIZATION, authorization)
-            .header(header::CONTENT_TYPE, "application/json")
-            .header(header::USER_AGENT, USER_AGENT);
-        if let Some((capacity, _)) = self.poll {
-            head = head
-                .header(header::ACCEPT, format!("application/json; api-version={API_VERSION}"))
-                .header("x-scalesetmaxcapacity", capacity);
-        }
-        Ok(head.body(self.body.as_ref().map(Value::to_string).unwrap_or_default().into())?)
-    }
-
-    fn name(&self) -> String {
-        if self.poll.is_some() {
-            "a poll for messages".into()
-        } else {
-            format!("{} {}", self.method, self.path)
-        }
-    }
-}
-
-/// A success.
-pub struct Reply {
-    pub status: StatusCode,
-    body: Bytes,
-    call: String,
-}
-
-impl Reply {
-    pub fn json<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        wire::parse(&self.body).map_err(|cause| unusable(&self.call, cause))
-    }
-}
-
-pub fn unusable(call: &str, cause: impl ToString) -> Error {
-    Error::NoAnswer { call: call.into(), cause: cause.to_string() }
-}
-
-/// Whether the service has named this class of exception. Statuses differ between its versions.
-pub fn names(error: &Error, class: &str) -> bool {
-    matches!(error, Error::Refused { message, .. } if message.contains(class))
-}
-
-/// Turns "not found" into nothing.
-pub fn found<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
-    match outcome {
-        Err(error) if error.status() == Some(StatusCode::NOT_FOUND) || names(&error, "NotFoundException") => {
-            Ok(None)
-        }
-        outcome => outcome.map(Some),
-    }
 }
 
 impl Service {
@@ -162,7 +62,7 @@ impl Service {
             site: settings.site.clone(),
             group_name: settings.runner_group.clone(),
             group: OnceLock::new(),
-            access: Mutex::default(),
+            login: Mutex::default(),
             signing_in: Default::default(),
             limits: Mutex::default(),
         }
@@ -175,7 +75,7 @@ impl Service {
     /// None while our token has lapsed and the REST API, which alone gives another, refuses us.
     pub fn allowance(&self) -> Allowance {
         let now = Instant::now();
-        let has_lapsed = self.held().as_ref().is_none_or(|access| access.expires <= now);
+        let has_lapsed = self.held().as_ref().is_none_or(|login| login.expires <= now);
         let rest = self.client.budget().allowance(now);
         if has_lapsed && rest.refused_until.is_some() { rest } else { self.limits().allowance(now) }
     }
@@ -190,11 +90,11 @@ impl Service {
 
     /// As [`call`](Self::call), even while GitHub refuses registrations: a session must not lapse.
     pub async fn call_regardless(&self, call: Call) -> Result<Reply, Error> {
-        let (call, access) = (call.versioned(), self.access(None).await?);
-        match self.send(&access.base, &access.token, &call).await {
+        let (call, login) = (call.versioned(), self.login(None).await?);
+        match self.send(&login.base, &login.token, &call).await {
             Err(error) if error.status() == Some(StatusCode::UNAUTHORIZED) => {
-                let access = self.access(Some(&access)).await?;
-                self.send(&access.base, &access.token, &call).await
+                let login = self.login(Some(&login)).await?;
+                self.send(&login.base, &login.token, &call).await
             }
             outcome => outcome,
         }
@@ -202,7 +102,7 @@ impl Service {
 
     /// Sends `call` with a session's token.
     pub async fn call_as(&self, token: &SecretString, call: Call) -> Result<Reply, Error> {
-        self.send(&self.access(None).await?.base, token, &call.versioned()).await
+        self.send(&self.login(None).await?.base, token, &call.versioned()).await
     }
 
     pub async fn send(&self, base: &Url, token: &SecretString, call: &Call) -> Result<Reply, Error> {
@@ -211,8 +111,8 @@ impl Service {
 
     /// Renews the token before a launch would have to.
     pub async fn keep_fresh(&self) -> Result<(), Error> {
-        let ageing = self.held().clone().filter(|access| access.expires < Instant::now() + RENEW_AHEAD);
-        self.access(ageing.as_ref()).await.map(drop)
+        let ageing = self.held().clone().filter(|login| login.expires < Instant::now() + RENEW_AHEAD);
+        self.login(ageing.as_ref()).await.map(drop)
     }
 
     /// The id of the configured runner group, unless there is no such group.
@@ -241,22 +141,22 @@ impl Service {
         let base = url.filter(|_| !token.is_empty());
         let base = base.ok_or_else(|| unusable(&call.name(), "it lacks the address or the token"))?;
         let expires = Instant::now() + lifetime(&token);
-        *self.held() = Some(Arc::new(Access { base, token: token.into(), expires }));
+        *self.held() = Some(Arc::new(Login { base, token: token.into(), expires }));
         Ok(())
     }
 
-    fn held(&self) -> MutexGuard<'_, Option<Arc<Access>>> {
-        self.access.lock().expect("no holder panics")
+    fn held(&self) -> MutexGuard<'_, Option<Arc<Login>>> {
+        self.login.lock().expect("no holder panics")
     }
 
-    async fn access(&self, unwanted: Option<&Arc<Access>>) -> Result<Arc<Access>, Error> {
+    async fn login(&self, unwanted: Option<&Arc<Login>>) -> Result<Arc<Login>, Error> {
         let usable = || {
-            let live = self.held().clone().filter(|access| Instant::now() < access.expires);
-            live.filter(|access| !unwanted.is_some_and(|unwanted| Arc::ptr_eq(access, unwanted)))
+            let live = self.held().clone().filter(|login| Instant::now() < login.expires);
+            live.filter(|login| !unwanted.is_some_and(|unwanted| Arc::ptr_eq(login, unwanted)))
         };
         loop {
-            if let Some(access) = usable() {
-                return Ok(access);
+            if let Some(login) = usable() {
+                return Ok(login);
             }
             let _turn = self.signing_in.lock().await;
             if usable().is_none() {
@@ -272,8 +172,8 @@ impl Service {
                 "its address is not https, so a token would travel in the clear",
             ));
         }
-        let patience = call.poll.map_or(PATIENCE, |(_, patience)| patience);
-        let exchange = async { self.transport.exchange(call.request(base, authorization)?, patience).await };
+        let exchange =
+            async { self.transport.exchange(call.request(base, authorization)?, call.patience()).await };
         let response = exchange.await.map_err(|error| unusable(&call.name(), error.root_cause()))?;
         let (head, body) = response.into_parts();
         if head.status.is_success() {
@@ -305,17 +205,6 @@ fn in_signing_in(error: Error) -> Error {
         Error::SignIn { cause: error.to_string(), is_lasting: false }
     } else {
         error
-    }
-}
-
-/// The class and the message of an exception, which may also come as plain text.
-fn complaint(body: &[u8]) -> String {
-    match wire::parse(body) {
-        Ok(wire::Exception { class, message }) => {
-            let class = class.split(',').next().and_then(|path| path.rsplit('.').next()).unwrap_or_default();
-            if class.is_empty() { message } else { format!("{class}: {message}") }
-        }
-        Err(_) => String::from_utf8_lossy(body).trim_start_matches('\u{feff}').trim().into(),
     }
 }
 

@@ -8,7 +8,8 @@ use serde_json::json;
 use url::Url;
 
 use super::{
-    service::{Call, Service, unusable},
+    call::{Call, unusable},
+    service::Service,
     set::{Place, Set},
     wire::{self, Totals},
 };

@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{
-    service::{Call, Service, found, names, unusable},
+    call::{Call, found, names, unusable},
+    service::Service,
     session::Session,
     wire::{self, Totals},
 };

@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, convert::Infallible};
 
 use http::Method;
 
-use super::{ScaleSets, service::found, set::Place};
+use super::{ScaleSets, call::found, set::Place};
 use crate::{
     github::Error,
     model::{Presence, RegistrationId},

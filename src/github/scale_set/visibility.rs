@@ -14,7 +14,7 @@ use tokio::{
 use crate::{
     config::{self, Scope},
     github::{
-        access::DEFAULT_GROUP,
+        access,
         client::{Client, Error},
         pages::Pages,
         wire::{Group, Repository},
@@ -140,12 +140,8 @@ impl Visibility {
         }
         readings.groups =
             readings.groups.reread(client, turn, &format!("{path}/actions/runner-groups?"), Some).await?;
-        let is_ours = |group: &&Group| match &self.group {
-            Some(name) => name.eq_ignore_ascii_case(&group.name),
-            None => group.id == DEFAULT_GROUP,
-        };
-        let mut ours = readings.groups.items().filter(is_ours).peekable();
-        Ok(ours.peek().is_some() && ours.all(|group| group.allows_public_repositories == Some(false)))
+        let ours = readings.groups.items().find(|group| access::is_named(group, self.group.as_deref()));
+        Ok(ours.is_some_and(|group| group.allows_public_repositories == Some(false)))
     }
 
     async fn list_repositories(

@@ -149,7 +149,7 @@ impl Run {
 
     fn verdict_on(&self, pod: &Pod) -> Verdict {
         let (reason, exit_code) = match self.phase(pod) {
-            Phase::Ended { reason, exit_code } => (reason, exit_code),
+            Phase::Ended { reason, exit_code, .. } => (reason, exit_code),
             _ => ("its pod has failed".into(), None),
         };
         let completion = pod.index().map(|index| format!("completion {index}: ")).unwrap_or_default();
