@@ -63,9 +63,11 @@ pub trait Audience: Send + Sync {
     /// Takes output in pieces of any size. It waits for a slow reader.
     async fn output(&self, origin: &Origin, bytes: Bytes);
 
-    /// Takes a line about the run: why it waits, that it is retried, or that output was lost. One that
-    /// repeats the last is dropped.
+    /// Takes a line about the run, such as why it waits. One that repeats the last is dropped.
     async fn note(&self, text: String);
+
+    /// Takes the cause of a gap in the output.
+    async fn loss(&self, cause: String);
 }
 
 /// Tells an audience why a run does not get on, for a backend that follows it by looking again and again.

@@ -1,7 +1,7 @@
 //! A task's `git`: a checkout, spelt out in the workload model as an init container.
 
 use serde::Deserialize;
-use url::Url;
+use url::{Host, Url};
 
 use super::{Error, table::Table};
 use crate::model::{BackendKind, Container, Mount, MountSource, SecretSource, Value, Workload};
@@ -46,13 +46,18 @@ impl Checkout {
     pub fn read(mut table: Table) -> Result<Self, Error> {
         let (keys, container) = (table.fields::<Keys>(), table.fields::<Container>());
         // First, since a misspelt `url` is also a missing one.
-        table.finish()?;
+        table.without(&["name", "command", "args"]).finish()?;
         let (Keys { url, r#ref, username, token }, mut container) = (keys?, container?);
         let (url, reference) = (url.trim(), r#ref.as_deref().unwrap_or("HEAD").trim());
 
-        let web = Url::parse(url).ok().filter(|url| url.scheme().starts_with("http"));
-        let has_login =
-            web.as_ref().is_some_and(|url| !url.username().is_empty() || url.password().is_some());
+        let address = Url::parse(url).ok();
+        let web = address.as_ref().filter(|url| url.scheme().starts_with("http"));
+        // A token often stands in for a web address's user. Over SSH, the user is no secret.
+        let has_login = address.as_ref().is_some_and(|url| url.password().is_some())
+            || web.is_some_and(|url| !url.username().is_empty());
+        let is_private = web.is_some_and(|url| url.scheme() == "https" || is_loopback(url));
+        let is_relative =
+            !url.starts_with('/') && !url.split('/').next().is_some_and(|head| head.contains(':'));
         // To git, a leading dash makes an option, `::` names a program, and `:` or `+` makes a refspec.
         let is_url = !url.is_empty() && !url.starts_with('-') && !url.contains(char::is_control);
         let is_helper = url.split_once("::").is_some_and(|(before, _)| !before.contains(['/', '[']));
@@ -62,8 +67,9 @@ impl Checkout {
         let problems = [
             ("url", has_login, "the address holds a login, which a jobspec would show; use `token`"),
             ("url", !is_url || is_helper, "this is not the address of a repository"),
+            ("url", is_relative, "a path is that of the place where the task runs, and begins with a slash"),
             ("ref", !is_ref, "this is not a branch, a tag or a commit"),
-            ("token", token.is_some() && web.is_none(), "a token needs an https:// address"),
+            ("token", token.is_some() && !is_private, "a token needs an https:// address"),
             ("username", username.is_some() && token.is_none(), "there is no `token`"),
             ("name", !container.name.is_empty(), "unknown key `name`"),
             ("command", !container.command.is_empty(), "the checkout has a command of its own"),
@@ -109,5 +115,13 @@ impl Checkout {
             container.mounts.push(Mount { path: PATH.into(), source, sub_path: None, read_only: false });
         }
         Ok(())
+    }
+}
+
+fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        host => host == Some(Host::Domain("localhost")),
     }
 }

@@ -156,6 +156,7 @@ fn pool() -> Vec<Key> {
 }
 
 fn task() -> Vec<Key> {
+    let of_checkout = container().into_iter().filter(|(key, ..)| !["command", "args"].contains(key));
     let git = vec![
         ("url", text(), "As `git clone` takes it"),
         ("ref", text(), "A branch, a tag or a commit's full id. Default: the default branch"),
@@ -173,7 +174,11 @@ fn task() -> Vec<Key> {
         ("schedule", text(), "A cron expression, such as \"0 3 * * *\""),
         ("time_zone", text(), "Of the schedule. Default: UTC"),
         ("suspend", switch(), "The schedule starts no run"),
-        ("git", requiring(&["url"], table([git, container()].concat())), "A repository to check out first"),
+        (
+            "git",
+            requiring(&["url"], table(git.into_iter().chain(of_checkout).collect())),
+            "A repository to check out first",
+        ),
     ]
 }
 

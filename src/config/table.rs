@@ -62,6 +62,13 @@ impl<'a> Table<'a> {
         Err(error.with_fix(suggest(key.get_ref(), self.asked.keys().map(String::as_str))))
     }
 
+    /// A copy that does not suggest `keys`, which were taken only to be refused.
+    pub fn without(&self, keys: &[&str]) -> Self {
+        let mut copy = self.clone();
+        copy.asked.retain(|key, _| !keys.contains(&key.as_str()));
+        copy
+    }
+
     /// Where each key that was taken stands.
     pub fn origins(&self) -> BTreeMap<String, String> {
         let present = self.asked.iter().filter_map(|(key, span)| Some((key, span.as_ref()?)));

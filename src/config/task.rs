@@ -58,6 +58,11 @@ pub(super) fn read_all(tasks: Table, backends: Backends, owner: &Owner) -> Resul
 }
 
 fn read(name: Arc<str>, id: TaskId, mut table: Table, backends: Backends) -> Result<Task, Error> {
+    if table.entries.get("retry").is_some_and(|value| value.get_ref().is_integer()) {
+        return Err(table
+            .error("retry", "`retry` says how, not how often")
+            .with_fix("did you mean `retries`?"));
+    }
     let keys: Keys = table.fields()?;
     if let Some((key, problem)) = keys.conflict() {
         return Err(table.error(key, problem));

@@ -55,7 +55,7 @@ impl Daemon {
             match left {
                 Drain::Left { busy, leaving } if leaving.is_empty() => {
                     let at_github = self.calls.services.github.dismantle().await?;
-                    let tasks = self.calls.world().clear().await?;
+                    let tasks = self.calls.deployment().clear().await?;
                     return Ok(CleanedUp { removed, busy, at_github, tasks });
                 }
                 Drain::Left { leaving, .. } if since.elapsed() > PATIENCE => {

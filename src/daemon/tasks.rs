@@ -12,14 +12,14 @@ use super::{Calls, HEARTBEAT};
 use crate::{
     github::{Credential, Error, Reporter, Source},
     model::{Allowance, Fit, GitHubReport, Job, JobId, Quota, RegistrationId, Removal, RunnerId, Wants},
-    task::{Keeper, World},
+    task::{Deployment, Keeper},
 };
 
 impl Calls {
-    pub(super) fn world(&self) -> World<'_> {
+    pub(super) fn deployment(&self) -> Deployment<'_> {
         let (setup, services) = (&self.setup, &self.services);
         let (secrets, backends) = (&services.secrets, &services.backends);
-        World { config: &setup.config, blueprints: &setup.blueprints, secrets, backends }
+        Deployment { config: &setup.config, blueprints: &setup.blueprints, secrets, backends }
     }
 }
 
@@ -28,7 +28,7 @@ pub async fn keep(mut current: watch::Receiver<Calls>) -> Infallible {
     let mut keeper = Keeper::default();
     loop {
         let calls = current.borrow_and_update().clone();
-        let pause = keeper.round(&calls.world()).await;
+        let pause = keeper.round(&calls.deployment()).await;
         if let Ok(Err(_)) = timeout(pause, current.changed()).await {
             return pending().await;
         }

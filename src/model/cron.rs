@@ -51,24 +51,45 @@ impl TryFrom<String> for Cron {
             _ => return Err(r#"write minute, hour, day, month and weekday, as in "0 3 * * *""#.into()),
         };
         for (part, field @ (name, least, greatest, _)) in parts.iter().zip(fields) {
-            if let Some(item) = part.split(',').find(|item| !is_item(item, field)) {
+            if let Some(item) = part.split(',').find(|item| values(item, field).is_none()) {
                 return Err(format!("{item:?} is no {name}, range or step within {least} to {greatest}"));
             }
+        }
+        // A weekday would be a further occasion.
+        if let [_, _, days, months, "*"] | [_, _, _, days, months, "*", _] = parts[..]
+            && !has_date(days, months)
+        {
+            return Err("no such month has such a day, so this would never fire".into());
         }
         Ok(Self(parts.join(" ")))
     }
 }
 
-fn is_item(item: &str, &(_, least, greatest, words): &Field) -> bool {
+/// The values that one item of a field's list stands for.
+fn values(item: &str, &(_, least, greatest, words): &Field) -> Option<impl Iterator<Item = u32> + use<>> {
     let number = |text: &str| text.parse::<u32>().ok().filter(|_| !text.starts_with('+'));
     let value = |text: &str| {
         let named = words.split_whitespace().zip(least..).find(|(word, _)| *word == text);
         named.map(|(_, value)| value).or(number(text)).filter(|value| (least..=greatest).contains(value))
     };
     let (range, step) = item.split_once('/').unwrap_or((item, "1"));
-    let (from, to) = range.split_once('-').unwrap_or((range, range));
-    number(step).is_some_and(|step| (1..=greatest).contains(&step))
-        && (range == "*" || value(from).zip(value(to)).is_some_and(|(from, to)| from <= to))
+    let (from, to) = match range.split_once('-') {
+        Some((from, to)) => (value(from)?, value(to)?),
+        None if range == "*" => (least, greatest),
+        None if item.contains('/') => (value(range)?, greatest),
+        None => (value(range)?, value(range)?),
+    };
+    let step = number(step).filter(|step| (1..=greatest).contains(step) && from <= to)?;
+    Some((from..=to).step_by(step as usize))
+}
+
+/// Whether one of the `months` has one of the `days`.
+fn has_date(days: &str, months: &str) -> bool {
+    const LENGTHS: [u32; 12] = [31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31];
+    let all =
+        |list: &str, field| Vec::from_iter(list.split(',').filter_map(|item| values(item, field)).flatten());
+    let longest = all(months, &FIELDS[4]).into_iter().map(|month| LENGTHS[month as usize - 1]).max();
+    all(days, &FIELDS[3]).into_iter().min() <= longest
 }
 
 #[cfg(test)]
@@ -78,7 +99,9 @@ mod tests {
     #[test]
     fn what_a_backend_would_refuse_or_misread_is_refused_here() {
         let read = |text: &str| Cron::try_from(text.to_owned());
-        for text in ["0 3 * * *", "*/15 8-18/2 1,15 JAN-jun mon-fri", " 0\u{a0}3  * * 0\n", "@daily"] {
+        for text in
+            ["0 3 * * *", "*/15 8-18/2 1,15 JAN-jun mon-fri", "0 0 29,31 2 *", " 0\u{a0}3  * * 0\n", "@daily"]
+        {
             assert!(!read(text).unwrap().has_seconds(), "{text}");
         }
         assert!(read("*/2 * * * * * *").unwrap().has_seconds());
@@ -91,6 +114,8 @@ mod tests {
             ("0 22-2 * * *", "hour"),
             ("0 0 1, * *", "day"),
             ("0 0 * * 7", "weekday"),
+            ("0 3 30 2 *", "never fire"),
+            ("0 3 31 apr-jun/2 *", "never fire"),
         ] {
             assert!(read(text).unwrap_err().contains(field), "{text}");
         }

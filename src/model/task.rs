@@ -134,9 +134,18 @@ impl TaskRunId {
         &self.name
     }
 
+    /// What tells it from the other runs of its task.
+    pub fn short(&self) -> &str {
+        self.name.split_once("--").map_or("", |(_, rest)| rest)
+    }
+
     /// Absent for a run that a schedule has made.
     pub fn number(&self) -> Option<u64> {
-        self.name.split_once("--")?.1.parse().ok()
+        self.short().parse().ok()
+    }
+
+    pub fn is_scheduled(&self) -> bool {
+        self.number().is_none()
     }
 }
 
@@ -195,6 +204,12 @@ pub struct TaskRun {
     pub state: RunState,
 }
 
+impl TaskRun {
+    pub fn is_live(&self) -> bool {
+        self.state.ending().is_none()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "state", rename_all = "lowercase")]
 pub enum RunState {
@@ -233,6 +248,14 @@ impl Ending {
     /// Of a run that is gone while it is followed.
     pub fn removed() -> Self {
         Self::without_code(Timestamp::now(), "it has been removed from the backend")
+    }
+
+    /// Says which completion has failed, if there are several.
+    pub fn of_completion(self, index: u32, completions: usize) -> Self {
+        match completions > 1 && self.exit_code.is_some_and(|code| code != 0) {
+            true => Self { reason: format!("completion {index}: {}", self.reason), ..self },
+            false => self,
+        }
     }
 
     pub fn is_success(&self) -> bool {

@@ -104,7 +104,10 @@ pub fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, 
     fn parse(text: &str) -> Option<Duration> {
         // The bound keeps every deadline within what an `Instant` can hold.
         const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
-        let signed: jiff::SignedDuration = text.trim().to_lowercase().parse().ok()?;
+        let text = text.trim().to_lowercase();
+        let with_days =
+            || text.parse::<jiff::Span>().ok()?.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok();
+        let signed: jiff::SignedDuration = text.parse().ok().or_else(with_days)?;
         signed.try_into().ok().filter(|duration| *duration <= YEAR)
     }
     let expecting = "a length of time up to a year, such as \"30s\", \"10m\" or \"1h 30m\"";

@@ -5,80 +5,18 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use anyhow::{Context as _, Result};
 use aws_lc_rs::digest::{self, SHA256};
 use secrecy::ExposeSecret;
-use serde::Serialize;
 use tracing::{debug, info, warn};
 
-use super::sweep::Sweeper;
+use super::{Deployment, sweep::Sweeper};
 use crate::{
-    backend::{Backend, Blueprints, Tasks},
-    config::Config,
+    backend::Tasks,
     model::{BackendKind, Delivery, Task, TaskId},
-    secrets::Secrets,
 };
 
 /// How soon a changed secret reaches a schedule, and a run that nobody follows loses its secrets.
 const INTERVAL: Duration = Duration::from_secs(10);
 /// For a config without tasks, on a backend that has none either.
 const IDLE_INTERVAL: Duration = Duration::from_secs(3600);
-
-/// All that one round works with.
-pub struct World<'a> {
-    pub config: &'a Config,
-    pub blueprints: &'a Blueprints,
-    pub secrets: &'a Secrets,
-    pub backends: &'a BTreeMap<BackendKind, Arc<dyn Backend>>,
-}
-
-/// What `cleanup` has done about tasks, by the names of schedules and runs.
-#[derive(Default, Serialize)]
-pub struct Cleared {
-    pub removed: Vec<String>,
-    pub running: Vec<String>,
-}
-
-impl Cleared {
-    pub fn is_empty(&self) -> bool {
-        self.removed.is_empty() && self.running.is_empty()
-    }
-}
-
-impl World<'_> {
-    fn hosts(&self) -> impl Iterator<Item = (BackendKind, &dyn Tasks)> {
-        self.backends.iter().filter_map(|(kind, backend)| Some((*kind, backend.tasks()?)))
-    }
-
-    fn tasks(&self, kind: BackendKind) -> impl Iterator<Item = &Arc<Task>> {
-        self.config.tasks.iter().filter(move |task| task.shape.backend == kind)
-    }
-
-    /// Removes every schedule, and every run that has ended.
-    pub async fn clear(&self) -> Result<Cleared> {
-        let mut cleared = Cleared::default();
-        for (kind, backend) in self.hosts() {
-            let schedules = match backend.schedules().await {
-                // A deployment without tasks need not have the permissions for them.
-                Err(_) if self.tasks(kind).next().is_none() => continue,
-                schedules => schedules.context("cannot list the schedules")?,
-            };
-            for task in schedules.keys() {
-                backend
-                    .unschedule(task)
-                    .await
-                    .with_context(|| format!("cannot remove {}", task.schedule()))?;
-                cleared.removed.push(task.schedule());
-            }
-            for run in super::runs(backend, None).await? {
-                if run.state.ending().is_some() {
-                    backend.remove(&run.id).await.with_context(|| format!("cannot remove {}", run.id))?;
-                    cleared.removed.push(run.id.to_string());
-                } else {
-                    cleared.running.push(run.id.to_string());
-                }
-            }
-        }
-        Ok(cleared)
-    }
-}
 
 #[derive(Default)]
 pub struct Keeper {
@@ -93,14 +31,14 @@ pub struct Keeper {
 
 impl Keeper {
     /// Sets right what it can, and tells when the next round is due.
-    pub async fn round(&mut self, world: &World<'_>) -> Duration {
+    pub async fn round(&mut self, deployment: &Deployment<'_>) -> Duration {
         let mut pause = IDLE_INTERVAL;
-        let (mut troubles, mut has_work) = (Vec::new(), !world.config.tasks.is_empty());
-        for (kind, backend) in world.hosts() {
-            match self.tend(world, kind, backend, &mut troubles).await {
+        let (mut troubles, mut has_work) = (Vec::new(), !deployment.config.tasks.is_empty());
+        for (kind, backend) in deployment.hosts() {
+            match self.tend(deployment, kind, backend, &mut troubles).await {
                 Ok(has_any) => has_work |= has_any,
                 // A deployment without tasks need not have the permissions for them.
-                Err(error) if world.tasks(kind).next().is_none() => {
+                Err(error) if deployment.tasks(kind).next().is_none() => {
                     debug!(backend = %kind, cause = format!("{error:#}"), "cannot look for former tasks");
                     self.back_off = (self.back_off * 2).clamp(INTERVAL, IDLE_INTERVAL);
                     pause = self.back_off;
@@ -119,14 +57,14 @@ impl Keeper {
     /// Tells whether the backend has any schedule or run of ours.
     async fn tend(
         &mut self,
-        world: &World<'_>,
+        deployment: &Deployment<'_>,
         kind: BackendKind,
         backend: &dyn Tasks,
         troubles: &mut Vec<anyhow::Error>,
     ) -> Result<bool> {
         let mut present = backend.schedules().await.context("cannot list the schedules")?;
-        for task in world.tasks(kind).filter(|task| task.schedule.is_some()) {
-            let kept = self.keep_schedule(world, backend, task, present.remove(&task.id)).await;
+        for task in deployment.tasks(kind).filter(|task| task.schedule.is_some()) {
+            let kept = self.keep_schedule(deployment, backend, task, present.remove(&task.id)).await;
             troubles.extend(kept.with_context(|| format!("cannot schedule `{}`", task.name)).err());
         }
         for (task, revision) in &present {
@@ -137,20 +75,20 @@ impl Keeper {
             }
         }
         let runs = super::runs(backend, None).await?;
-        let swept = self.sweepers.entry(kind).or_default().sweep(backend, world.config, &runs).await;
+        let swept = self.sweepers.entry(kind).or_default().sweep(backend, deployment.config, &runs).await;
         troubles.extend(swept.context("cannot clear up after a run").err());
         Ok(!(present.is_empty() && runs.is_empty()))
     }
 
     async fn keep_schedule(
         &mut self,
-        world: &World<'_>,
+        deployment: &Deployment<'_>,
         backend: &dyn Tasks,
         task: &Arc<Task>,
         revision: Option<String>,
     ) -> Result<()> {
-        let order = world.blueprints.schedule_order(task)?;
-        let secrets = world.secrets.deliveries(&task.shape.workload).await?;
+        let order = deployment.blueprints.schedule_order(task)?;
+        let secrets = deployment.secrets.deliveries(&task.shape.workload).await?;
         let hash = hash_of(&secrets);
         if revision.as_ref() != Some(&order.revision) || self.delivered.get(&task.id) != Some(&hash) {
             // An attempt that fails may have replaced the secrets all the same.

@@ -10,7 +10,7 @@ use super::sweep::Sweeper;
 use crate::{
     backend::{Audience, Blueprints, Tasks},
     config::Config,
-    model::{Ending, Overlap, Task, TaskRun, TaskRunId},
+    model::{Ending, Overlap, RunState, Task, TaskRun, TaskRunId},
     secrets::Secrets,
 };
 
@@ -112,18 +112,24 @@ impl Launcher<'_> {
         let secrets = self.secrets.deliveries(&task.shape.workload).await?;
         for _ in 0..START_TRIES {
             let earlier = super::runs(self.backend, Some(&task.id)).await?;
-            let mut live =
-                earlier.iter().filter(|run| run.state.ending().is_none()).map(|run| &run.id).peekable();
+            let mut live = earlier.iter().filter(|run| run.is_live()).peekable();
             match (task.rules.overlap, live.peek().copied()) {
                 (Overlap::Allow, _) | (_, None) => {}
-                (Overlap::Forbid, Some(other)) => bail!(
-                    "the run {other} has not ended, and `overlap` is \"forbid\"\n  \
-                     fix: wait for it with `task logs {0} --follow`, or end it with `task stop {0}`",
-                    task.name
-                ),
-                (Overlap::Replace, Some(other)) => {
+                (Overlap::Forbid, Some(TaskRun { id, state, .. })) => {
+                    let name = &task.name;
+                    let advice = match state {
+                        RunState::Waiting { reason: Some(reason) } => {
+                            format!("; it is waiting: {reason}\n  fix: ")
+                        }
+                        _ => format!("\n  fix: wait for it with `task logs {name} --follow`, or "),
+                    };
+                    bail!(
+                        "the run {id} has not ended, and `overlap` is \"forbid\"{advice}end it with `task stop {name}`"
+                    )
+                }
+                (Overlap::Replace, Some(TaskRun { id: other, .. })) => {
                     self.audience.note(format!("stopping {other}, as `overlap` is \"replace\"")).await;
-                    try_join_all(live.map(|run| stop(self.backend, run))).await?;
+                    try_join_all(live.map(|run| stop(self.backend, &run.id))).await?;
                     continue;
                 }
             }
@@ -145,8 +151,7 @@ impl Launcher<'_> {
 }
 
 async fn is_live(backend: &dyn Tasks, run: &TaskRunId) -> Result<bool> {
-    let runs = backend.runs(Some(&run.task)).await?;
-    Ok(runs.iter().any(|other| other.id == *run && other.state.ending().is_none()))
+    Ok(super::live_runs(backend, &run.task).await?.contains(run))
 }
 
 /// Returns once nothing of `run` is running.

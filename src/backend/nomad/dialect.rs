@@ -111,9 +111,19 @@ impl Dialect for NomadDialect {
 
     fn admit_task(&self, task: &Task) -> Result<(), Unsupported> {
         let (rules, is_scheduled) = (&task.rules, task.schedule.is_some());
+        let workload = &task.shape.workload;
+        let lends_network = !workload.sidecars.is_empty()
+            && workload.uses_images(BackendKind::Nomad)
+            && !workload.host_network;
         Unsupported::first(
             None,
             [
+                (
+                    "retries",
+                    lends_network && rules.retries > 0,
+                    "a sidecar that comes too late to join a brief task's network would have finished work \
+                     repeated; set `host_network`, or retry within the command",
+                ),
                 ("parallelism", rules.parallelism.is_some(), "Nomad starts all completions at once"),
                 ("timeout", is_scheduled && rules.timeout.is_some(), NO_DEADLINE),
                 (

@@ -13,6 +13,7 @@ const SHELLS: [&str; 4] = ["sh", "ash", "bash", "dash"];
 /// Root can write to the client's own pipes, and the client then rotates the files. Another user appends
 /// to the next file in the client's series, through pipes, since `>/dev/stdout` would empty a file. The
 /// shell then stays to pass on a stop, and waits only a little for what the command has left running.
+/// Its own remarks, such as "Killed", are no part of the output.
 const SCRIPT: &str = r#"
 gha_log=$NOMAD_ALLOC_DIR/logs/$NOMAD_TASK_NAME gha_pipe=$NOMAD_ALLOC_DIR/logs/.$NOMAD_TASK_NAME
 [ ! -w "$gha_pipe.stdout.fifo" ] || exec "$@" >"$gha_pipe.stdout.fifo" 2>"$gha_pipe.stderr.fifo"
@@ -20,6 +21,7 @@ rm -f "$gha_pipe.1" "$gha_pipe.2" && mkfifo "$gha_pipe.1" "$gha_pipe.2" || exit
 cat "$gha_pipe.1" >>"$gha_log.stdout.1" & gha_out=$!
 cat "$gha_pipe.2" >>"$gha_log.stderr.1" & gha_err=$!
 "$@" >"$gha_pipe.1" 2>"$gha_pipe.2" & gha_main=$!
+exec 2>/dev/null
 trap 'kill $gha_main' INT TERM
 while wait $gha_main; gha_code=$?; kill -0 $gha_main 2>/dev/null; do :; done
 { sleep 2; kill $gha_out $gha_err; } &

@@ -160,10 +160,22 @@ impl Allocation {
         };
         let mut tasks = self.task_states.iter().flatten();
         let main = tasks.clone().find(|(name, _)| *name == Container::MAIN).or(tasks.next());
-        match main.is_some_and(|(_, task)| task.has_ended_by_itself()) {
-            false if self.client_status == "complete" => (format!("it was stopped: {reason}"), None),
-            _ => (reason, exit_code.filter(|code| *code != 0 || self.client_status == "complete")),
+        let own_exit = main.and_then(|(name, task)| Some((name, task.last_exit(self.has_late_sidecar())?)));
+        match own_exit.and_then(|(name, exit)| Some((name, exit, exit.exit_code()?))) {
+            Some((name, exit, code)) => (format!("task {name}: {}", exit.display_message), Some(code)),
+            None if self.client_status == "complete" => ("it was stopped".into(), None),
+            None => (reason, exit_code.filter(|code| *code != 0)),
         }
+    }
+
+    /// Whether a sidecar could not join the main container's network, as that had finished by itself.
+    fn has_late_sidecar(&self) -> bool {
+        let mut events = self.task_states.iter().flatten().flat_map(|(_, task)| task.events.iter().flatten());
+        let is_late = |event: &TaskEvent| {
+            let says = |words: &&str| event.display_message.contains(*words);
+            event.r#type == "Driver Failure" && ["running container", "No such container"].iter().any(says)
+        };
+        self.desired_status == "run" && events.any(is_late)
     }
 
     pub fn task_count(&self) -> usize {
@@ -197,18 +209,24 @@ impl Allocation {
         let detail = |key| cause.and_then(|(_, event)| event.details.as_ref()?.get(key));
         Phase::Ended {
             reason: reasons.join("; "),
-            exit_code: detail("exit_code").and_then(|code| code.parse().ok()),
+            exit_code: cause.and_then(|(_, event)| event.exit_code()),
             ran_out_of_memory: detail("oom_killed").is_some_and(|flag| flag == "true"),
         }
     }
 }
 
+impl TaskEvent {
+    fn exit_code(&self) -> Option<i64> {
+        self.details.as_ref()?.get("exit_code")?.parse().ok()
+    }
+}
+
 impl TaskState {
-    /// One that is told to stop may well exit with 0.
-    fn has_ended_by_itself(&self) -> bool {
-        let kinds = self.events.iter().flatten().map(|event| event.r#type.as_str());
-        let since_start = kinds.rev().take_while(|kind| *kind != "Started");
-        since_start.filter(|kind| ["Killing", "Terminated"].contains(kind)).last() == Some("Terminated")
+    /// Nothing, if it was told to stop before then, even as it started: it may well have exited with 0.
+    fn last_exit(&self, ignores_stop: bool) -> Option<&TaskEvent> {
+        let mut earlier = self.events.iter().flatten().rev().skip_while(|event| event.r#type != "Terminated");
+        let exit = earlier.next()?;
+        (ignores_stop || earlier.all(|event| event.r#type != "Killing")).then_some(exit)
     }
 
     fn cause_of_death(&self) -> Option<&TaskEvent> {
@@ -262,5 +280,42 @@ impl Evaluation {
             );
         }
         Some(reasons.join("; ")).filter(|reason| !reason.is_empty())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// Each event is a type, and after a colon its message. A task that is `Terminated` exits with 0.
+    fn exit_code(status: &str, main: &[&str], sidecar: &[&str]) -> Option<i64> {
+        let task = |events: &[&str], failed: bool| {
+            let event = |text: &&str| {
+                let (kind, message) = text.split_once(':').unwrap_or((text, ""));
+                let details = (kind == "Terminated").then(|| json!({ "exit_code": "0" }));
+                json!({ "Type": kind, "DisplayMessage": message, "Details": details })
+            };
+            json!({ "State": "dead", "Failed": failed, "Events": Value::from_iter(events.iter().map(event)) })
+        };
+        let tasks = json!({ "runner": task(main, false), "beside": task(sidecar, status == "failed") });
+        let allocation = json!({
+            "ID": "a", "JobID": "j", "ModifyIndex": 1, "ClientStatus": status, "DesiredStatus": "run", "TaskStates": tasks,
+        });
+        serde_json::from_value::<Allocation>(allocation).unwrap().outcome().1
+    }
+
+    #[test]
+    fn only_a_main_task_that_nothing_has_told_to_stop_succeeds() {
+        assert_eq!(exit_code("complete", &["Started", "Terminated", "Killing"], &[]), Some(0));
+        let killed = ["Started", "Killing", "Terminated", "Killed"];
+        for events in [&killed[..], &["Killing", "Started", "Terminated"], &["Killing"]] {
+            assert_eq!(exit_code("complete", events, &[]), None, "{events:?}");
+        }
+        let late = ["Driver Failure:cannot join network of a non running container"];
+        assert_eq!(exit_code("failed", &["Started", "Terminated"], &late), Some(0));
+        assert_eq!(exit_code("failed", &killed, &late), Some(0));
+        assert_eq!(exit_code("failed", &killed, &["Driver Failure:Failed to pull"]), None);
     }
 }

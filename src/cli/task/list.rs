@@ -14,13 +14,22 @@ use crate::{
     task,
 };
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum ScheduleState {
+    Active,
+    Suspended,
+    Missing,
+    Outdated,
+}
+
 #[derive(Serialize)]
 struct Row<'a> {
     name: &'a str,
     backend: BackendKind,
     schedule: Option<&'a Schedule>,
     /// Absent if neither the config nor the backend has a schedule.
-    schedule_state: Option<&'static str>,
+    schedule_state: Option<ScheduleState>,
     /// Newest first.
     runs: Vec<TaskRun>,
 }
@@ -37,11 +46,11 @@ pub async fn run(session: &Session, is_json: bool) -> Result<()> {
         let revision = session.setup.blueprints.schedule_order(task)?.revision;
         let schedule_state = match (&task.schedule, schedules.get(&task.id)) {
             (None, None) => None,
-            (Some(_), None) => Some("missing"),
+            (Some(_), None) => Some(ScheduleState::Missing),
             (Some(schedule), Some(kept)) if *kept == revision => {
-                Some(if schedule.suspend { "suspended" } else { "active" })
+                Some(if schedule.suspend { ScheduleState::Suspended } else { ScheduleState::Active })
             }
-            (_, Some(_)) => Some("outdated"),
+            (_, Some(_)) => Some(ScheduleState::Outdated),
         };
         let runs = runs.iter().filter(|run| run.id.task == task.id).cloned().collect();
         rows.push(Row {
@@ -57,7 +66,9 @@ pub async fn run(session: &Session, is_json: bool) -> Result<()> {
     } else if rows.is_empty() {
         say("the config has no tasks");
     } else {
-        let needs_daemon = rows.iter().any(|row| matches!(row.schedule_state, Some("missing" | "outdated")));
+        let needs_daemon = rows
+            .iter()
+            .any(|row| matches!(row.schedule_state, Some(ScheduleState::Missing | ScheduleState::Outdated)));
         let heads = ["TASK", "BACKEND", "SCHEDULE", "LAST RUN", "AGE", "STATE"];
         table(heads, &Rows { total: rows.len(), rows }, cells).iter().for_each(say);
         if needs_daemon {
@@ -71,13 +82,14 @@ pub async fn run(session: &Session, is_json: bool) -> Result<()> {
 
 fn cells(row: &Row) -> [String; 6] {
     let schedule = row.schedule.map(|schedule| format!("{} {}", schedule.cron, schedule.time_zone));
-    let state = row.schedule_state.filter(|state| *state != "active").map(|state| format!("({state})"));
+    let state = row.schedule_state.filter(|state| *state != ScheduleState::Active);
+    let state = state.map(|state| format!("({state:?})").to_lowercase());
     let last = row.runs.first();
     [
         row.name.into(),
         row.backend.to_string(),
         schedule.into_iter().chain(state).collect::<Vec<_>>().join(" "),
-        last.map(|run| run.id.to_string()).unwrap_or_default(),
+        last.map(|run| run.id.short().to_owned()).unwrap_or_default(),
         last.map(|run| span(run.created, Timestamp::now())).unwrap_or_default(),
         match last.map(|run| &run.state) {
             None => String::new(),

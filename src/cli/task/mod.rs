@@ -15,7 +15,7 @@ use super::{Common, logging, run::termination, say};
 use crate::{
     backend::{self, Audience, Backend, Tasks},
     daemon::Setup,
-    model::{BackendKind, Ending, Task},
+    model::{BackendKind, Ending, Task, TaskRun},
     secrets::Secrets,
     task::{self, Launcher, Outcome},
 };
@@ -61,7 +61,7 @@ Exits with the task's own code, 124 after its `timeout`, 130 after Ctrl-C, and 1
         /// Go on until the run has ended. Ctrl-C leaves it running
         #[arg(short, long)]
         follow: bool,
-        /// Another run than the last, as `task list --json` names it
+        /// Another run than the last, by its number or as `task list --json` names it
         #[arg(long, value_name = "ID")]
         run: Option<String>,
     },
@@ -162,7 +162,14 @@ impl Session {
             terminal.close().await
         };
         tokio::select! {
-            written = closing => outcome.and(written).map(|()| code.into()),
+            written = closing => match (outcome?, written) {
+                // A failure's own code says more.
+                (_, Err(error)) if code == 0 => Err(error.context(format!("`{}` has succeeded", task.name))),
+                (_, written) => {
+                    written.unwrap_or_else(|error| logging::fatal(logging::Format::Text, &error));
+                    Ok(code.into())
+                }
+            },
             () = termination()? => Ok(INTERRUPTED.into()),
         }
     }
@@ -170,10 +177,17 @@ impl Session {
     async fn logs(&self, task: &Task, wanted: Option<String>, follow: bool) -> Result<()> {
         let backend = self.backend(task)?;
         let runs = task::runs(backend, Some(&task.id)).await?;
-        let run = runs.iter().find(|run| wanted.as_ref().is_none_or(|wanted| run.id.as_str() == wanted));
-        let which = wanted.map(|wanted| format!(" {wanted:?}")).unwrap_or_default();
-        let run = run.with_context(|| {
-            format!("the {} backend has no run{which} of `{}`", task.shape.backend, task.name)
+        let is_wanted = |run: &&TaskRun| {
+            wanted.as_deref().is_none_or(|wanted| [run.id.as_str(), run.id.short()].contains(&wanted))
+        };
+        let run = runs.iter().find(is_wanted).with_context(|| {
+            let known: Vec<_> = runs.iter().map(|run| run.id.short()).collect();
+            let which = if known.is_empty() {
+                "no run".into()
+            } else {
+                format!("only the runs {}", known.join(", "))
+            };
+            format!("the {} backend has {which} of `{}`", task.shape.backend, task.name)
         })?;
         let terminal = Terminal::new();
         let state = terminal.is_closed.run_until_cancelled(backend.logs(&run.id, follow, &terminal)).await;
@@ -183,8 +197,7 @@ impl Session {
 
     async fn stop(&self, task: &Task, is_json: bool) -> Result<()> {
         let backend = self.backend(task)?;
-        let runs = task::runs(backend, Some(&task.id)).await?.into_iter();
-        let live: Vec<_> = runs.filter(|run| run.state.ending().is_none()).map(|run| run.id).collect();
+        let live = task::live_runs(backend, &task.id).await?;
         try_join_all(live.iter().map(async |run| {
             task::stop(backend, run).await?;
             backend.release(run).await

@@ -1,6 +1,14 @@
 //! Writes a run's output. Only that of its main containers goes to standard output.
 
-use std::{collections::BTreeMap, io::Write, sync::Mutex, thread};
+use std::{
+    collections::BTreeMap,
+    io::Write,
+    sync::{
+        Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread,
+};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -23,6 +31,7 @@ pub struct Terminal {
     pieces: mpsc::Sender<(Origin, Bytes)>,
     writer: thread::JoinHandle<Option<std::io::Error>>,
     last_note: Mutex<String>,
+    has_gap: AtomicBool,
     /// Cancelled when standard output takes no more.
     pub is_closed: CancellationToken,
 }
@@ -49,16 +58,17 @@ impl Terminal {
             lines.rests().for_each(|(origin, rest)| write(&origin, &rest));
             trouble
         });
-        Self { pieces, writer, last_note: Mutex::default(), is_closed }
+        Self { pieces, writer, last_note: Mutex::default(), has_gap: false.into(), is_closed }
     }
 
-    /// Returns once all is written. A reader that has left is no error, but a full disk is.
+    /// Returns once all is written. A reader that has left is no error, but a full disk or a gap is.
     pub async fn close(self) -> anyhow::Result<()> {
         drop(self.pieces);
         match tokio::task::spawn_blocking(|| self.writer.join()).await? {
             Ok(Some(error)) if error.kind() != std::io::ErrorKind::BrokenPipe => {
                 anyhow::bail!("output is lost, as it cannot be written: {error}")
             }
+            _ if self.has_gap.into_inner() => anyhow::bail!("the output is incomplete"),
             _ => Ok(()),
         }
     }
@@ -70,6 +80,11 @@ impl Audience for Terminal {
         if !bytes.is_empty() {
             let _ = self.pieces.send((origin.clone(), bytes)).await;
         }
+    }
+
+    async fn loss(&self, cause: String) {
+        self.has_gap.store(true, Ordering::Relaxed);
+        self.note(format!("output is lost: {cause}")).await;
     }
 
     async fn note(&self, text: String) {

@@ -79,7 +79,7 @@ mod raw_exec {
         chores.run("task run much --detach").await.exits(0);
         chores.has_runs("much", 1, "ended").await;
         let ran = chores.run("task logs much").await;
-        ran.complains(0, "output is lost: Nomad has rotated away");
+        ran.complains(1, "output is lost: Nomad has rotated away");
         assert!(ran.stdout.ends_with("\n900000\n") && !ran.stdout.starts_with("1\n"));
 
         chores.host.namespace.set_policy(&POLICY.replace(r#""read-fs", "#, "")).await;
@@ -89,6 +89,9 @@ mod raw_exec {
             .await
             .complains(6, "lost: it takes `read-fs`");
         chores.run("task logs brief").await.complains(1, "`read-fs`");
+        let succeeded = chores.task("brief", "echo unread", "").run("task run brief").await;
+        succeeded.complains(1, "has succeeded: the output is incomplete");
+        chores.run("task logs brief --run 9").await.complains(1, "only the runs 2, 1 of `brief`");
     }
 
     #[tokio::test]
@@ -252,6 +255,20 @@ async fn an_attached_run_outlasts_an_outage_and_repeats_no_output() {
 }
 
 #[tokio::test]
+#[ignore = "needs Nomad and Docker"]
+async fn a_failed_completion_is_named() {
+    async fn check<H: Host>() {
+        let mut chores = Chores::<H>::new().await;
+        chores
+            .task("parts", "exit $TASK_INDEX", "completions = 2")
+            .run("task run parts")
+            .await
+            .complains(1, "completion 1: ");
+    }
+    tokio::join!(check::<Nomad<Process>>(), check::<Docker>());
+}
+
+#[tokio::test]
 #[ignore = "needs Nomad and root"]
 async fn the_exec_driver_runs_a_task_from_a_checkout_with_its_secrets() {
     let repository = Repository::new();
@@ -326,6 +343,26 @@ mod with_docker {
             .run("task run bare")
             .await
             .complains(0, "may have dropped the last lines");
+    }
+
+    #[tokio::test]
+    #[ignore = "needs Nomad and Docker"]
+    async fn a_brief_task_succeeds_though_its_sidecar_comes_too_late() {
+        let mut chores = Chores::<Nomad<Docker>>::new().await;
+        let sidecar = "{ name = 'late', CONTAINER, cpu = 0.1, command = ['sleep', '1'] }";
+        chores.task(
+            "brief",
+            "echo done",
+            &format!("host_network = false\noverlap = 'allow'\nsidecars = [{sidecar}]"),
+        );
+        for ran in join_all((0..4).map(|_| chores.run("task run brief"))).await {
+            assert_eq!(ran.exits(0), "done\n");
+        }
+        let killed = chores.task("killed", "sleep 1; kill -KILL $$", "").run("task run killed").await;
+        assert!(
+            killed.code == 137 && killed.stderr.lines().all(|line| line.starts_with("gha-")),
+            "{killed:#?}"
+        );
     }
 
     #[tokio::test]

@@ -17,7 +17,7 @@ async fn run(backend: &str, keys: &str, command: &str) -> Ran {
 
 #[tokio::test]
 async fn a_file_with_only_tasks_needs_no_github() {
-    let keys = "command = ['/bin/sh', '-c', 'date']\nschedule = '0 3 * * *'\nretries = 0";
+    let keys = "command = ['/bin/sh', '-c', 'date']\nschedule = '0 3 * * *'\nretries = 0\nkeep = '7d'\ngit.url = 'git@example.com:o/r'";
     assert!(run(NOMAD, keys, "check").await.exits(0).contains("task prune: on nomad, at 0 3 * * * in UTC"));
     let report: Value = serde_json::from_str(run(NOMAD, keys, "check --json").await.exits(0)).unwrap();
     assert!(report["url"].is_null() && report["name"] == "default-tasks", "{report}");
@@ -32,6 +32,11 @@ async fn a_file_with_only_tasks_needs_no_github() {
 async fn a_mistake_is_refused_with_its_line() {
     for (backend, keys, words) in [
         (NOMAD, "retires = 1", "did you mean `retries`?"),
+        (NOMAD, "retry = 3", "did you mean `retries`?"),
+        (NOMAD, "git.url = 'ssh://me:s3cret@example.com/r'", "holds a login"),
+        (NOMAD, "git.url = './r'", "begins with a slash"),
+        (NOMAD, "git = { url = 'http://example.com/r', token.env = 'T' }", "needs an https:// address"),
+        (NOMAD, "retries = 1\nsidecars = [{ name = 'a', image = 'a' }]", "cannot honour `retries`"),
         (NOMAD, "labels = ['a']", "unknown key `labels`"),
         (NOMAD, "schedule = '0 24 * * *'", "\"24\" is no hour"),
         (NOMAD, "time_zone = 'Mars'\nschedule = '@daily'", "not a time zone"),

@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     backend::{TaskOrder, last_words},
-    model::{Delivery, Owner, Phase, Retry, Task, TaskRunId},
+    model::{Delivery, Ending, Owner, Phase, Retry, Task, TaskRunId},
 };
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
@@ -134,10 +134,13 @@ impl Conductor {
                 anyhow::bail!(explain(error))
             }
             first => {
-                let mut outcomes = [first].into_iter().chain(others);
-                let failure =
-                    outcomes.find_map(|outcome| outcome.unwrap_or_else(|error| Some((explain(error), None))));
-                if let Some((reason, exit_code)) = failure {
+                let mut outcomes = (0..).zip([first].into_iter().chain(others));
+                let failure = outcomes.find_map(|(index, outcome)| {
+                    let (reason, exit_code) = outcome.unwrap_or_else(|error| Some((explain(error), None)))?;
+                    let ending = Ending { ended: jiff::Timestamp::now(), exit_code, reason };
+                    Some(ending.of_completion(index, self.order.task.rules.completions as usize))
+                });
+                if let Some(Ending { reason, exit_code, .. }) = failure {
                     mark_end(&self.docker, &self.owner, &self.run, &reason, exit_code).await?;
                     anyhow::ensure!(self.order.is_attended, reason);
                 }

@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{
     super::{Docker, lock},
-    record::{Piece, Record},
+    record::{Piece, Record, UP_TO_CONDUCTOR},
 };
 use crate::{
     backend::{Audience, Origin, Vigil},
@@ -79,7 +79,8 @@ impl Reader<'_> {
 
     /// Reads what there is, and sends the logs that grow to `to_follow`. A run has not ended before all is read.
     async fn look(&self, to_follow: Option<&mpsc::UnboundedSender<Log>>) -> Result<RunState> {
-        let mut is_busy = lock(&self.backend.conductors).contains_key(self.run);
+        let is_conducted = lock(&self.backend.conductors).contains_key(self.run);
+        let (mut is_busy, mut gaps) = (is_conducted, Vec::new());
         let Some(record) = Record::of(&self.docker, &self.backend.owner, self.run).await? else {
             return Ok(RunState::Ended(Ending::removed()));
         };
@@ -96,10 +97,23 @@ impl Reader<'_> {
                 to_follow.unbounded_send(log)?;
             } else if let Err(error) = self.catch_up(piece, &log).await {
                 to_follow.context(format!("cannot read the output: {error:#}"))?;
-                self.audience.note(format!("output of {} may be lost: {error:#}", piece.name)).await;
+                gaps.push(format!("cannot read the log of {}: {error:#}", piece.name));
             }
         }
-        Ok(if is_busy && state.ending().is_some() { RunState::Running } else { state })
+        let state = match state {
+            RunState::Ended(_) if is_busy => RunState::Running,
+            RunState::Waiting { reason: Some(reason) }
+                if is_conducted && reason.ends_with(UP_TO_CONDUCTOR) =>
+            {
+                RunState::Waiting { reason: None }
+            }
+            state => state,
+        };
+        // Until the end, the next look tries again.
+        for cause in gaps.into_iter().filter(|_| state.ending().is_some()) {
+            self.audience.loss(cause).await;
+        }
+        Ok(state)
     }
 
     async fn follow(&self, log: Log) {

@@ -25,6 +25,8 @@ const REASON: &str = "gha_dispatcher_reason";
 const EXIT_CODE: &str = "gha_dispatcher_exit_code";
 const ENDED: &str = "gha_dispatcher_ended";
 
+pub const UP_TO_CONDUCTOR: &str = "the next step is up to its `task run`, if that still runs";
+
 /// Whether a run has more to be done after its containers have started.
 fn needs_conductor(task: &Task) -> bool {
     task.rules.retries > 0 || !task.shape.workload.sidecars.is_empty()
@@ -169,8 +171,10 @@ impl Record {
         let started = self.pieces.iter().filter(|piece| piece.has_started && piece.title.is_some());
         let last: BTreeMap<u32, &Piece> = started.map(|piece| (piece.index, piece)).collect();
         let endings = try_join_all(last.values().map(|piece| piece.ending(docker))).await?;
-        let (successes, failures): (Vec<_>, Vec<_>) =
-            endings.into_iter().flatten().partition(Ending::is_success);
+        let numbered =
+            |(index, ending): (&u32, Option<Ending>)| Some(ending?.of_completion(*index, self.completions()));
+        let endings = last.keys().zip(endings).filter_map(numbered);
+        let (successes, failures): (Vec<_>, Vec<_>) = endings.partition(Ending::is_success);
         let is_whole = successes.len() == self.completions() && last.values().all(|piece| piece.is_main());
         let success = successes.into_iter().max_by_key(|ending| ending.ended).filter(|_| is_whole);
         let failure = failures.into_iter().next();
@@ -178,8 +182,8 @@ impl Record {
         Ok(match (success, failure) {
             (Some(success), _) => RunState::Ended(success),
             (_, Some(failure)) if self.label(NEEDS_CONDUCTOR) == Some("false") => RunState::Ended(failure),
-            (_, Some(failure)) => idle(format!("{}; the next step is up to its `task run`", failure.reason)),
-            (None, None) => idle("the next step is up to its `task run`".into()),
+            (_, Some(failure)) => idle(format!("{}; {UP_TO_CONDUCTOR}", failure.reason)),
+            (None, None) => idle(UP_TO_CONDUCTOR.into()),
         })
     }
 }

@@ -129,7 +129,7 @@ impl Reader<'_> {
             if tries == LAST_TRIES
                 || error.downcast_ref().and_then(Error::status) == Some(StatusCode::FORBIDDEN)
             {
-                return self.audience.note(format!("output is lost: {error:#}")).await;
+                return self.audience.loss(format!("{error:#}")).await;
             }
             sleep(Duration::from_millis(200) * tries).await;
         }
@@ -181,8 +181,8 @@ impl Reader<'_> {
             (&self.nomad.client, self.cursors.entry((id.into(), origin.clone())).or_default());
         for (&file, &size) in sizes.range(cursor.file..) {
             if file > cursor.file {
-                let loss = format!("output is lost: Nomad has rotated away what came before {stem}{file}");
-                self.audience.note(loss).await;
+                let loss = format!("Nomad has rotated away what came before {stem}{file}");
+                self.audience.loss(loss).await;
                 *cursor = Cursor { file, offset: 0 };
             }
             if cursor.offset < size {

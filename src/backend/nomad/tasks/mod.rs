@@ -72,10 +72,10 @@ impl Nomad {
     /// Has the periodic job make a child now. Nothing, if that met with another.
     async fn force(&self, task: &TaskId) -> Result<Option<TaskRunId>> {
         let children = async || -> Result<Vec<TaskRun>> {
-            Ok(self.runs(Some(task)).await?.into_iter().filter(|run| run.id.number().is_none()).collect())
+            Ok(self.runs(Some(task)).await?.into_iter().filter(|run| run.id.is_scheduled()).collect())
         };
         let before = children().await?;
-        if before.iter().any(|child| child.state.ending().is_none()) {
+        if before.iter().any(|child| child.is_live()) {
             return Ok(None);
         }
         let force = self.client.request(Method::POST, &format!("job/{}/periodic/force", task.schedule()));
@@ -88,7 +88,7 @@ impl Nomad {
         if before.iter().any(|earlier| earlier.id == child) {
             // A child is named by the second, so Nomad has made none.
             sleep(Duration::from_secs(1)).await;
-        } else if children().await?.iter().any(|other| other.id != child && other.state.ending().is_none()) {
+        } else if children().await?.iter().any(|other| other.id != child && other.is_live()) {
             // The schedule has fired meanwhile.
             self.remove(&child).await?;
         } else {
@@ -99,7 +99,7 @@ impl Nomad {
 
     async fn live_runs(&self, task: &TaskId) -> Result<impl Iterator<Item = TaskRunId>> {
         let runs = self.runs(Some(task)).await?.into_iter();
-        Ok(runs.filter(|run| run.state.ending().is_none()).map(|run| run.id))
+        Ok(runs.filter(|run| run.is_live()).map(|run| run.id))
     }
 }
 
@@ -148,7 +148,7 @@ impl Tasks for Nomad {
 
     async fn release(&self, run: &TaskRunId) -> Result<()> {
         // A child has no variable of its own.
-        if run.number().is_some() {
+        if !run.is_scheduled() {
             self.client.send(self.variable(Method::DELETE, run.as_str())).await?;
         }
         Ok(())
@@ -175,7 +175,7 @@ impl Tasks for Nomad {
         if task.rules.overlap == Overlap::Forbid
             && job["Periodic"]["Enabled"] == true
             && !self.job(&order.name).await?.is_some_and(|parent| parent.is_ticking())
-            && let Some(run) = self.live_runs(&task.id).await?.find(|run| run.number().is_some())
+            && let Some(run) = self.live_runs(&task.id).await?.find(|run| !run.is_scheduled())
         {
             bail!("it waits for the end of {run}, which it would overlap");
         }
@@ -186,7 +186,7 @@ impl Tasks for Nomad {
     async fn unschedule(&self, task: &TaskId) -> Result<()> {
         let name = task.schedule();
         self.deregister(&name, true).await?;
-        if self.live_runs(task).await?.all(|run| run.number().is_some()) {
+        if self.live_runs(task).await?.all(|run| !run.is_scheduled()) {
             self.client.send(self.variable(Method::DELETE, &name)).await?;
         }
         Ok(())

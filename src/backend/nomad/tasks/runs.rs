@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// Longer than a start takes from writing the variable to registering the job.
-const START_PATIENCE: SignedDuration = SignedDuration::from_secs(120);
+const LONGEST_START: SignedDuration = SignedDuration::from_secs(120);
 
 fn time(nanoseconds: i64) -> Timestamp {
     Timestamp::from_nanosecond(nanoseconds.into()).unwrap_or_default()
@@ -57,7 +57,7 @@ pub async fn list(nomad: &Nomad, prefix: &str) -> Result<Vec<TaskRun>> {
         runs.push(TaskRun { id, created: time(job.submit_time), state: state(nomad, job, &own).await? });
     }
     for (name, created) in variables.into_iter().filter(|(name, _)| !jobs.contains_key(name)) {
-        let state = match Timestamp::now().duration_since(created) < START_PATIENCE {
+        let state = match Timestamp::now().duration_since(created) < LONGEST_START {
             true => RunState::Waiting { reason: Some("it is being started".into()) },
             false => RunState::Ended(Ending::without_code(created, "it has no job")),
         };
@@ -108,11 +108,15 @@ fn judge(job: &Job, allocations: &[Allocation]) -> RunState {
 
     let ended =
         time(allocations.iter().map(|allocation| allocation.modify_time).fold(job.submit_time, i64::max));
-    let outcomes: Vec<_> = last_attempts.values().map(|allocation| allocation.outcome()).collect();
-    let is_whole = outcomes.len() >= job.number(TaskOrder::COMPLETIONS_KEY).max(1);
-    let failure = outcomes.iter().find(|(_, code)| *code != Some(0));
+    let outcomes: Vec<_> =
+        last_attempts.iter().map(|(index, allocation)| (*index, allocation.outcome())).collect();
+    let completions = job.number(TaskOrder::COMPLETIONS_KEY).max(1);
+    let is_whole = outcomes.len() >= completions;
+    let failure = outcomes.iter().find(|(_, (_, code))| *code != Some(0));
     RunState::Ended(match failure.or(outcomes.first().filter(|_| is_whole)) {
-        Some((reason, exit_code)) => Ending { ended, exit_code: *exit_code, reason: reason.clone() },
+        Some((index, (reason, exit_code))) => {
+            Ending { ended, exit_code: *exit_code, reason: reason.clone() }.of_completion(*index, completions)
+        }
         None if job.stop => Ending::without_code(ended, "it was stopped"),
         None => Ending::without_code(ended, "Nomad no longer has its allocations"),
     })
