@@ -73,10 +73,9 @@ pub fn serve(config: &Config, snapshot: &Snapshot, now: Instant, plan: &mut Plan
         match cause {
             _ if *progress == Progress::Unconfirmed => {}
             None => plan.spare.push((*id).clone()),
-            Some(Cause::Warm) => plan.standing_by.push((*id).clone()),
-            Some(Cause::Ahead(run)) => {
+            Some(cause @ (Cause::Warm | Cause::Ahead(_))) => {
                 plan.standing_by.push((*id).clone());
-                plan.ahead.push(((*id).clone(), *run));
+                plan.on_hand.push(((*id).clone(), *cause));
             }
             Some(Cause::Job(_)) => {}
         }
@@ -95,7 +94,7 @@ fn call_off(snapshot: &Snapshot, now: Instant, plan: &mut Plan) {
     }
 }
 
-/// The readiest first.
+/// The readiest first. Among equals a forecast's come last, as its claims do, and so stay its own.
 fn candidates(snapshot: &Snapshot) -> Vec<Candidate<'_>> {
     let mut candidates: Vec<_> = (snapshot.runners.iter())
         .filter_map(|(id, runner)| {
@@ -107,13 +106,16 @@ fn candidates(snapshot: &Snapshot) -> Vec<Candidate<'_>> {
             })
         })
         .collect();
-    candidates.sort_by_key(|candidate| match candidate.progress {
-        Progress::Idle => 0,
-        Progress::Booting => 1,
-        Progress::Starting(_) => 2,
-        Progress::Launching => 3,
-        Progress::Pending(_) => 4,
-        Progress::Unconfirmed => 5,
+    candidates.sort_by_key(|candidate| {
+        let distance = match candidate.progress {
+            Progress::Idle => 0,
+            Progress::Booting => 1,
+            Progress::Starting(_) => 2,
+            Progress::Launching => 3,
+            Progress::Pending(_) => 4,
+            Progress::Unconfirmed => 5,
+        };
+        (distance, snapshot.ahead.contains_key(candidate.id))
     });
     candidates
 }
@@ -231,7 +233,7 @@ fn make_room(snapshot: &Snapshot, room: &Room, plan: &mut Plan) {
     for runner in snapshot.runners.values().filter(|runner| runner.fate.is_some() && runner.takes_room()) {
         helps(runner);
     }
-    for id in plan.spare.iter().rev().chain(plan.standing_by.iter().rev()) {
+    for id in plan.spare.iter().rev().chain(plan.on_hand.iter().rev().map(|(id, _)| id)) {
         if helps(&snapshot.runners[id]) {
             plan.actions.push((id.clone(), Action::Retire(Fate::Unneeded)));
         }

@@ -23,7 +23,7 @@ use tokio::time::Instant;
 
 use crate::{
     config::Config,
-    model::{BackendKind, Fit, JobId, RegistrationId, RunId, RunnerId, Wants},
+    model::{BackendKind, Fit, JobId, RegistrationId, RunnerId, Wants},
 };
 
 #[derive(Debug, Default)]
@@ -36,8 +36,8 @@ pub struct Plan {
     pub spare: Vec<RunnerId>,
     /// Those that no job needs yet, and that are kept for one to come.
     pub standing_by: Vec<RunnerId>,
-    /// Those of them that are kept for a run's expected jobs.
-    pub ahead: Vec<(RunnerId, RunId)>,
+    /// The same, each with what it is kept for.
+    pub on_hand: Vec<(RunnerId, Cause)>,
     pub wants: Wants,
 }
 

@@ -56,8 +56,9 @@ impl<'a> Queue<'a> {
     pub fn new(config: &Config, snapshot: &'a Snapshot) -> Self {
         let mut queue = Self::default();
         queue.add_jobs(config, snapshot);
-        queue.add_expected(config, snapshot);
+        // Warm claims keep the runners that they have, so the one that a forecast adds is the forecast's.
         queue.add_warm(config, snapshot);
+        queue.add_expected(config, snapshot);
         queue
     }
 
@@ -140,7 +141,8 @@ impl<'a> Queue<'a> {
             let kind = *kinds.entry((labels, is_public)).or_insert_with(|| {
                 let fit = guard(config, config.pools.fit(labels).ok()?, *is_public).ok()?;
                 let pool = pool_of(config, &fit);
-                (pool.ahead && !crowded.contains(&fit.shape.backend)).then(|| (self.add_standby(fit), pool))
+                (pool.ahead && !crowded.contains(&fit.shape.backend))
+                    .then(|| (self.add_jobless_kind(fit), pool))
             });
             let Some((kind, pool)) = kind else { continue };
             let left =
@@ -154,7 +156,7 @@ impl<'a> Queue<'a> {
     }
 
     /// Returns the index of a new kind that is only for the very runner of `fit`.
-    fn add_standby(&mut self, fit: Fit) -> usize {
+    fn add_jobless_kind(&mut self, fit: Fit) -> usize {
         self.kinds.push(Kind { asks: None, is_public: false, fit: Ok(fit), fallbacks: Vec::new() });
         self.kinds.len() - 1
     }
@@ -170,7 +172,7 @@ impl<'a> Queue<'a> {
         for (pool, fit) in pools.into_iter().filter_map(|pool| Some((pool, pool.usual_fit()?))) {
             let busy = busy.get(&*pool.name).copied().unwrap_or_default();
             let wanted = pool.warm.wanted(busy, snapshot.clock).min(pool.max);
-            let kind = self.add_standby(fit);
+            let kind = self.add_jobless_kind(fit);
             self.claims.extend(std::iter::repeat_n(Claim { cause: Cause::Warm, kind, share: None }, wanted));
         }
     }

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{
-    Action, Fate, Plan,
+    Action, Cause, Fate, Plan,
     backoff::Streak,
     runner::{Call, Registration, Runner, Since, Work, Workload},
 };
@@ -216,7 +216,11 @@ impl Snapshot {
     pub fn commit(&mut self, plan: &Plan, now: Instant) {
         let spare: HashSet<&RunnerId> = plan.spare.iter().collect();
         self.ahead.retain(|id, _| spare.contains(id));
-        self.ahead.extend(plan.ahead.iter().cloned());
+        for (id, cause) in &plan.on_hand {
+            if let Cause::Ahead(run) = cause {
+                self.ahead.insert(id.clone(), *run);
+            }
+        }
         for (id, runner) in &mut self.runners {
             runner.spare = spare.contains(id).then(|| runner.spare.unwrap_or(now));
             if let (Some(profile), Some(online)) = (&runner.profile, runner.idle_since())

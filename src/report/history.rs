@@ -140,7 +140,7 @@ impl History {
 
     /// `snapshot` is what the plan was made from.
     pub fn hear_plan(&mut self, plan: &Plan, snapshot: &Snapshot, now: Instant) {
-        self.bets.review(snapshot, now);
+        self.bets.review(plan, snapshot, now);
         for (id, action) in &plan.actions {
             let Some(runner) = snapshot.runners.get(id) else { continue };
             let (cause, text) = match action {

@@ -99,7 +99,7 @@ impl Page {
             }
             self.0.register(name, help, family);
         };
-        each("ahead_hits", "Runners started ahead that took a job", |ahead| ahead.hits as f64);
+        each("ahead_hits", "Runners started ahead of the job that they took", |ahead| ahead.hits as f64);
         each("ahead_misses", "Runners started ahead that went without a job", |ahead| ahead.misses as f64);
         each("ahead_saved_seconds", "Waiting that they spared jobs", |ahead| ahead.saved_seconds);
         each("ahead_idle_seconds", "Time that they were online without a job", |ahead| ahead.idle_seconds);

@@ -93,7 +93,7 @@ pub struct Pool {
 /// What has come of the runners that this copy started before their jobs were queued.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ahead {
-    /// Those that took a job, and those that went without one.
+    /// Those that were clearly launched before the job that they took, and those that went without one.
     pub hits: u64,
     pub misses: u64,
     /// Over all hits: the runner's boot, less its job's wait.

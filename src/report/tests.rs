@@ -39,6 +39,14 @@ impl World {
         world
     }
 
+    /// With `ahead` and further `keys`, and the fit of its pool.
+    fn ahead(keys: &str) -> (Self, Fit) {
+        let text = format!("{CONFIG}\npools.ci.ahead = true\n{keys}");
+        let config = Config::parse(&text, Path::new("ci.toml"), Default::default()).unwrap();
+        let fit = config.pools.fit(&["ci"].into_iter().collect()).unwrap();
+        (Self { config, ..Self::new() }, fit)
+    }
+
     fn github(&mut self, report: GitHubReport) {
         self.history.hear_github(&report, &self.snapshot, self.now);
         self.snapshot.hear_github(report, self.now);
@@ -151,11 +159,7 @@ fn each_stage_of_an_ordinary_start_has_its_reason_and_its_time() {
 
 #[test]
 fn runners_started_ahead_count_as_hits_or_misses_with_their_times() {
-    let mut world = World::new();
-    world.config =
-        Config::parse(&format!("{CONFIG}\npools.ci.ahead = true"), Path::new("ci.toml"), Default::default())
-            .unwrap();
-    let fit = world.config.pools.fit(&["ci"].into_iter().collect()).unwrap();
+    let (mut world, fit) = World::ahead("");
     let [hit, miss] = [(); 2].map(|()| world.launch(None));
     let pass = |world: &mut World, seconds| {
         world.now += Duration::from_secs(seconds);
@@ -182,6 +186,31 @@ fn runners_started_ahead_count_as_hits_or_misses_with_their_times() {
     assert_eq!(world.ask(|view| view.report(0)).pools[0].ahead, Some(tally));
     world.has_metric("gha_ahead_saved_seconds_total{pool=\"ci\"} 15.0");
     world.has_metric("gha_ahead_idle_seconds_total{pool=\"ci\"} 11.0");
+}
+
+#[test]
+fn a_runner_that_was_launched_as_its_job_was_queued_is_no_hit() {
+    // The job waits 10 s.
+    for (boot, hits, saved_seconds) in [(10, 0, 0.0), (11, 0, 0.0), (12, 1, 2.0)] {
+        let (mut world, fit) = World::ahead("");
+        let runner = world.launch(None);
+        world.history.bets.place(runner.clone(), &fit, world.now);
+        world.reach(&runner, Phase::Running, boot);
+        world.job(1, JobStatus::Running, Some(&runner));
+        let tally = Ahead { hits, saved_seconds, ..Ahead::default() };
+        assert_eq!(world.ask(|view| view.report(0)).pools[0].ahead, Some(tally));
+    }
+}
+
+#[test]
+fn a_runner_that_replaces_a_warm_one_is_neither_hit_nor_miss() {
+    let (mut world, fit) = World::ahead("pools.ci.warm = 1");
+    let runner = world.launch(None);
+    world.history.bets.place(runner.clone(), &fit, world.now);
+    world.history.hear_plan(&plan(&world.config, &world.snapshot, world.now), &world.snapshot, world.now);
+    world.reach(&runner, Phase::Running, 3600);
+    world.job(1, JobStatus::Running, Some(&runner));
+    assert_eq!(world.ask(|view| view.report(0)).pools[0].ahead, Some(Ahead::default()));
 }
 
 #[test]

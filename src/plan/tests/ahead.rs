@@ -32,9 +32,9 @@ impl World {
     }
 
     /// Gives the expected jobs idle runners.
-    fn stand_by(mut self) -> Self {
+    fn with_idle_runners(mut self) -> Self {
         (0..3).for_each(|_| drop(self.runner(&["a", "run=1"], Stage::Idle)));
-        assert_eq!((self.step().ahead.len(), self.retired()), (3, 0));
+        assert_eq!((self.step().on_hand.len(), self.retired()), (3, 0));
         self
     }
 }
@@ -81,11 +81,11 @@ fn none_is_started_that_a_real_job_would_not_get_or_might_miss() {
 fn they_give_way_to_a_job_that_waits_for_any_kind_of_room() {
     for (keys, retired) in [("max = 3", 1), ("[limits]\nrunners = 3", 1), ("[limits]\nper_repository = 3", 1)]
     {
-        let mut world = world(keys).stand_by();
+        let mut world = world(keys).with_idle_runners();
         world.job(&["a", "run=2"], None);
         assert_eq!(world.retired(), retired, "{keys}");
     }
-    let mut world = world("").stand_by();
+    let mut world = world("").with_idle_runners();
     world.job(&["b"], None);
     world.runner(&["b"], Stage::Pending);
     assert_eq!(world.retired(), 3, "the cluster is full");
@@ -93,11 +93,28 @@ fn they_give_way_to_a_job_that_waits_for_any_kind_of_room() {
 
 #[test]
 fn they_go_with_the_forecast_but_for_those_that_a_job_has_claimed() {
-    let mut world = world("").stand_by();
+    let mut world = world("").with_idle_runners();
     world.snapshot.expected.clear();
     let job = world.job(&["a", "run=1"], None);
     assert_eq!(world.retired(), 2);
     assert!(matches!(world.step().waits[..], [(id, Reason::Runner(_, Progress::Idle))] if id == job));
+}
+
+#[test]
+fn beside_a_warm_runner_the_extra_one_is_the_forecast_s_and_goes_with_it() {
+    // Runners' names are random, and must not decide it.
+    for _ in 0..20 {
+        let mut world = world("warm = 1");
+        world.expect(&["a"], 1);
+        let warm = world.runner(&["a"], Stage::Idle);
+        assert_eq!(plan(&world.config, &world.snapshot, world.now).launches[0].0, Cause::Ahead(RUN));
+        let extra = world.runner(&["a"], Stage::Idle);
+        world.snapshot.ahead.insert(extra.clone(), RUN);
+        assert_eq!(world.step().on_hand, [(warm, Cause::Warm), (extra.clone(), Cause::Ahead(RUN))]);
+        world.snapshot.expected.clear();
+        assert_eq!(world.retired(), 1);
+        assert!(world.snapshot.runners[&extra].fate.is_some());
+    }
 }
 
 #[test]

@@ -160,6 +160,27 @@ fn runners_go_within_seconds_when_the_run_fails_or_is_cancelled() {
 }
 
 #[test]
+fn beside_a_warm_runner_the_extra_ones_go_and_count_as_misses_when_the_run_fails() {
+    let plain = |name| Job::new(name, ["ci"]).takes(MINUTE);
+    let stages = |first| Workflow::new("CI").jobs([first, plain("test").matrix(2).needs("build")]);
+    test("warm = 1\nidle_timeout = '10m'", async |world| {
+        sleep(2 * BOOT).await;
+        for _ in 0..2 {
+            play(world, stages(plain("build"))).await;
+        }
+        world.github.queue(REPOSITORY, stages(plain("build").endless()));
+        sleep(MINUTE + 3 * SECOND).await;
+        assert_eq!(runners(world), 1 + 1 + 2);
+        world.github.finish(world.github.job("build").unwrap().id, Conclusion::Failure);
+        sleep(8 * SECOND).await;
+        assert_eq!(runners(world), 1);
+        let report = world.first_copy().controls.desk.ask(|view| view.report(0)).await.unwrap();
+        let tally = report.pools[0].ahead.unwrap();
+        assert!((tally.hits, tally.misses) == (0, 2) && tally.idle_seconds > 0.0, "{tally:?}");
+    });
+}
+
+#[test]
 fn runners_go_when_the_stage_before_overruns_or_nothing_follows_it() {
     test("idle_timeout = '10m'", async |world| {
         teach(world, two_stages(job("build"))).await;
