@@ -87,10 +87,18 @@ fn pools(report: &Report) -> Vec<String> {
 fn ahead(report: &Report) -> Vec<String> {
     let rows: Vec<_> = report.pools.iter().filter_map(|pool| Some((&pool.name, pool.ahead?))).collect();
     let heads = ["STARTED AHEAD", "HITS", "MISSES", "WAITING SAVED", "IDLE TIME"];
-    table(heads, &Rows { total: rows.len(), rows }, |(pool, ahead)| {
+    let lines = table(heads, &Rows { total: rows.len(), rows }, |(pool, ahead)| {
         let [saved, idle] = [ahead.saved_seconds, ahead.idle_seconds].map(length);
         [pool.to_string(), ahead.hits.to_string(), ahead.misses.to_string(), saved, idle]
-    })
+    });
+    let pauses = report.pools.iter().filter_map(|pool| {
+        Some(printable(&format!(
+            "{}: starting ahead is paused, as {}",
+            pool.name,
+            pool.ahead_paused.as_ref()?
+        )))
+    });
+    lines.into_iter().chain(pauses).collect()
 }
 
 fn queue(report: &Report) -> Vec<String> {

@@ -141,7 +141,7 @@ impl<'a> Queue<'a> {
             let kind = *kinds.entry((labels, is_public)).or_insert_with(|| {
                 let fit = guard(config, config.pools.fit(labels).ok()?, *is_public).ok()?;
                 let pool = pool_of(config, &fit);
-                (pool.ahead && !crowded.contains(&fit.shape.backend))
+                (pool.ahead && !crowded.contains_key(&fit.shape.backend))
                     .then(|| (self.add_jobless_kind(fit), pool))
             });
             let Some((kind, pool)) = kind else { continue };

@@ -119,15 +119,17 @@ impl Snapshot {
         self.duty != Duty::Serve
     }
 
-    /// The backends that have no place for a runner which is more than a forecast's.
-    pub fn crowded_backends(&self) -> BTreeSet<BackendKind> {
+    /// The backends that have no place for a runner which is more than a forecast's, each with one such runner
+    /// and the backend's words. Only those words tell a full cluster from a constraint that no node meets.
+    pub fn crowded_backends(&self) -> BTreeMap<BackendKind, (&RunnerId, &str)> {
         let needed = self.runners.iter().filter(|(id, runner)| {
-            matches!(runner.phase(), Some(Phase::Pending { reason: Some(_) }))
-                && runner.fate.is_none()
-                && runner.spare.is_none()
-                && !self.ahead.contains_key(*id)
+            runner.fate.is_none() && runner.spare.is_none() && !self.ahead.contains_key(*id)
         });
-        needed.filter_map(|(_, runner)| runner.backend).collect()
+        let unplaced = needed.filter_map(|(id, runner)| match runner.phase()? {
+            Phase::Pending { reason } => Some((runner.backend?, (id, reason.as_deref()?))),
+            _ => None,
+        });
+        unplaced.collect()
     }
 
     /// Whether anything is left of `runner` that is to go, now or after its job.

@@ -1,7 +1,7 @@
 //! Makes the report. Only the rows that are asked for are built, so a large fleet costs little more
 //! than counting it.
 
-use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
@@ -138,6 +138,7 @@ impl View<'_> {
 
     fn pools(&self, census: &Census) -> Vec<Pool> {
         let named = census.pools.iter().filter(|(name, _)| &***name != NO_POOL);
+        let mut pauses = self.pauses();
         let pools = named.map(|(name, counts)| {
             let pool = self.config.pools.get(name);
             Pool {
@@ -147,9 +148,22 @@ impl View<'_> {
                 counts: *counts,
                 usage: self.history.usage.get(name).into_iter().flatten().rev().copied().collect(),
                 ahead: pool.and_then(|pool| self.ahead(pool)),
+                ahead_paused: pool.filter(|pool| pool.ahead).and_then(|pool| pauses.remove(&pool.name)),
             }
         });
         pools.collect()
+    }
+
+    /// For each pool on a crowded backend, why it would start no runners ahead.
+    fn pauses(&self) -> BTreeMap<Arc<str>, String> {
+        let crowded = self.snapshot.crowded_backends();
+        let pauses = self.config.pools.shapes().filter_map(|shape| {
+            let (runner, words) = crowded.get(&shape.backend)?;
+            let pool = pool_of(&self.snapshot.runners[*runner]).unwrap_or_default();
+            let why = format!("{} has no place for runner {runner} of pool {pool}: {words}", shape.backend);
+            Some((shape.name.pool.clone(), why))
+        });
+        pauses.collect()
     }
 
     pub(super) fn ahead(&self, pool: &model::Pool) -> Option<Ahead> {

@@ -88,6 +88,8 @@ pub struct Pool {
     pub usage: Vec<Sample>,
     /// Absent for a pool without `ahead`.
     pub ahead: Option<Ahead>,
+    /// Why it starts no runners ahead on one of its backends, if that is so.
+    pub ahead_paused: Option<String>,
 }
 
 /// What has come of the runners that this copy started before their jobs were queued.

@@ -214,6 +214,20 @@ fn a_runner_that_replaces_a_warm_one_is_neither_hit_nor_miss() {
 }
 
 #[test]
+fn a_pool_says_why_starting_ahead_is_paused_for_as_long_as_it_is() {
+    let (mut world, _) = World::ahead("pools.other.labels = ['other']");
+    let paused = |world: &World| {
+        Vec::from_iter(world.ask(|view| view.report(0)).pools.into_iter().map(|pool| pool.ahead_paused))
+    };
+    let runner = world.launch(None);
+    world.reach(&runner, Phase::Pending { reason: Some("no node fits".into()) }, 1);
+    let why = format!("nomad has no place for runner {runner} of pool ci: no node fits");
+    assert_eq!(paused(&world), [Some(why), None]);
+    world.reach(&runner, Phase::Running, 1);
+    assert_eq!(paused(&world), [None, None]);
+}
+
+#[test]
 fn a_job_counts_once_however_it_is_reported() {
     use JobStatus::{Completed, Queued, Running};
     for reports in [&[Queued, Running, Running, Completed, Completed][..], &[Queued, Completed], &[Completed]]

@@ -9,7 +9,7 @@ import { element, link, tag } from "./dom.js";
 /** @typedef {{code: string, outlook: string, text: string, advice: string}} Explanation */
 /** @typedef {{queued: number, oldest: Optional, starting: number, idle: number, busy: number, leaving: number}} Counts */
 /** @typedef {{hits: number, misses: number, saved_seconds: number, idle_seconds: number}} Ahead */
-/** @typedef {Counts & {name: string, labels: string[], max: number, usage: number[][], ahead: Ahead | null}} Pool */
+/** @typedef {Counts & {name: string, labels: string[], max: number, usage: number[][], ahead: Ahead | null, ahead_paused: string | null}} Pool */
 /** @typedef {{id: number, name: string, repository: string, labels: string[], url: Optional, queued: string}} Job */
 /** @typedef {{job: Job, pool: Optional, reason: Explanation}} Waiting */
 /** @typedef {{pool: Optional, node: Optional}} Place */
@@ -166,6 +166,7 @@ function pools(report) {
       tag("h3", pool.name, tag("span.quiet", tag("b", pool.busy + pool.idle + pool.starting + pool.leaving), ` of ${pool.max}`)),
       tag("p.quiet", joined(`${pool.busy} busy`, `${pool.starting} starting`, `${pool.idle} idle`, `${pool.queued} queued`)),
       pool.ahead && tag("p.quiet", ahead(pool.ahead)),
+      pool.ahead_paused ? tag("p.advice", `Starting ahead is paused, as ${pool.ahead_paused}`) : null,
       usageChart(pool, seconds(report.now)),
       tag("p.labels", pool.labels.map((label) => tag("code", label))),
     ),
