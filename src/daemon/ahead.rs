@@ -10,7 +10,7 @@ use crate::{
 
 impl Daemon {
     /// Puts the expected demand in the snapshot. There is a forecast only while a pool has `ahead`.
-    pub(super) fn foresee(&mut self, now: Instant) {
+    pub(super) fn note_expected(&mut self, now: Instant) {
         let pools = &self.calls.setup.config.pools;
         let is_wanted = pools.iter().any(|pool| pool.ahead);
         self.forecast = is_wanted.then(|| self.forecast.take().unwrap_or_default());

@@ -8,11 +8,8 @@ use tokio::{
     time::{Instant, sleep_until, timeout},
 };
 
-use super::{Calls, Daemon, News};
-use crate::{
-    plan::Outcome,
-    report::{Answer, History, JobReference, View},
-};
+use super::{Calls, Daemon};
+use crate::report::{Answer, JobReference, View};
 
 /// After an answer, the next waits this many times as long as it took. So however many ask, the
 /// loop keeps most of its time.
@@ -95,30 +92,6 @@ impl Daemon {
             refused_reload: self.controls.status.borrow().refused_reload.clone(),
             now: Instant::now(),
             clock: jiff::Timestamp::now(),
-        }
-    }
-
-    /// The snapshot has not taken in the news yet.
-    pub(super) fn remember(&mut self, news: &News, now: Instant) {
-        let Self { history, snapshot, .. } = self;
-        match news {
-            News::GitHub(report) => history.hear_github(report, snapshot, now),
-            News::Backend(_, report) => history.hear_backend(report, snapshot, now),
-            News::Usage(readings) => {
-                readings
-                    .iter()
-                    .for_each(|(runner, usage)| history.sizing.note_usage(runner, *usage, snapshot, now));
-            }
-            News::Outcome(runner, Outcome::Launched(launched)) => {
-                history.hear_launch(runner, launched, snapshot, now)
-            }
-            _ => {}
-        }
-    }
-
-    pub(super) fn sample(&mut self, now: Instant) {
-        if let Some(pools) = History::due_sample(&self.view()) {
-            self.history.add_sample(pools, now);
         }
     }
 }

@@ -8,7 +8,7 @@ mod calls;
 mod cleanup;
 mod desk;
 mod dry_run;
-mod gauge;
+mod history;
 mod journal;
 mod life;
 mod reload;
@@ -16,6 +16,7 @@ mod setup;
 mod standby;
 mod status;
 mod tasks;
+mod usage;
 mod watches;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
@@ -66,7 +67,7 @@ pub struct Daemon {
     forecast: Option<Forecast>,
     journal: Journal,
     history: History,
-    gauge: gauge::Gauge,
+    usage: usage::Rounds,
     /// From the last plan.
     waits: Vec<(JobId, Reason)>,
     questions: mpsc::Receiver<desk::Question>,
@@ -76,7 +77,7 @@ pub struct Daemon {
     controls: Controls,
     news: (Sender, mpsc::UnboundedReceiver<News>),
     /// Watches and calls. Dropping the daemon ends them all, as a crash would.
-    tasks: JoinSet<()>,
+    background: JoinSet<()>,
     /// By backend. That of GitHub has none.
     watches: BTreeMap<Option<BackendKind>, AbortHandle>,
 }
@@ -100,7 +101,7 @@ impl Daemon {
             forecast: None,
             journal: Journal::default(),
             history: History::default(),
-            gauge: Default::default(),
+            usage: Default::default(),
             waits: Vec::new(),
             questions: controls.desk.open(),
             observer: Box::new(|_, _| {}),
@@ -108,7 +109,7 @@ impl Daemon {
             reloads,
             controls,
             news: mpsc::unbounded_channel(),
-            tasks: JoinSet::new(),
+            background: JoinSet::new(),
             watches: BTreeMap::new(),
         }
     }
@@ -122,7 +123,7 @@ impl Daemon {
     pub async fn run(mut self, shutdown: impl Future<Output = ()>) {
         self.watch(None);
         let mut drain = self.controls.drain.subscribe();
-        self.tasks.spawn(watches::reloads(self.reloads.clone(), self.news.0.clone()));
+        self.background.spawn(watches::reloads(self.reloads.clone(), self.news.0.clone()));
 
         tokio::pin!(shutdown);
         loop {
@@ -143,7 +144,7 @@ impl Daemon {
         if timeout(SHUTDOWN_PATIENCE, launches_end).await.is_err() {
             tracing::warn!("some launches did not finish; the next start cleans up after them");
         }
-        self.tasks.shutdown().await;
+        self.background.shutdown().await;
         let _ = timeout(CLOSING_PATIENCE, self.calls.services.github.close()).await;
     }
 
@@ -166,7 +167,7 @@ impl Daemon {
     fn replace_watch(&mut self, of: Option<BackendKind>, watch: impl Future<Output = ()> + Send + 'static) {
         // The old one goes first, as it may hold a port that the new one needs.
         self.watches.get(&of).inspect(|old| old.abort());
-        self.watches.insert(of, self.tasks.spawn(watch));
+        self.watches.insert(of, self.background.spawn(watch));
     }
 
     /// Waits until there is cause to plan again.
@@ -181,7 +182,7 @@ impl Daemon {
             tokio::select! {
                 biased;
                 // A runner whose call has panicked would wait for ever. A restart recovers.
-                Some(ended) = self.tasks.join_next() => {
+                Some(ended) = self.background.join_next() => {
                     assert!(!ended.is_err_and(|error| error.is_panic()), "a watch or a call has panicked");
                 }
                 _ = self.news.1.recv_many(&mut batch, usize::MAX) => {}
@@ -201,7 +202,7 @@ impl Daemon {
                 News::BackendAway(kind, trouble) => drop(self.snapshot.backends.insert(kind, Err(trouble))),
                 News::Outcome(runner, outcome) => self.snapshot.conclude(&runner, outcome, now),
                 News::Reload(calls) => reload = Some(calls),
-                News::Usage(_) => self.gauge.end_round(now),
+                News::Usage(_) => self.usage.end_round(now),
             }
         }
         // Last, so that nothing from a watch that it replaces is heard after it.
@@ -215,7 +216,7 @@ impl Daemon {
     fn plan(&mut self, now: Instant) -> Plan {
         self.snapshot.allowance = self.calls.services.github.allowance();
         self.snapshot.clock = jiff::Timestamp::now();
-        self.foresee(now);
+        self.note_expected(now);
         let mut plan = plan(&self.calls.setup.config, &self.snapshot, now);
         self.ask_for_forecast(&mut plan.wants);
         plan
@@ -245,12 +246,12 @@ impl Daemon {
         }
         self.waits = plan.waits;
         self.sample(now);
-        self.gauge(now);
+        self.read_usage(now);
         self.controls.status.send_modify(|status| status.note(&setup.config, &self.snapshot));
     }
 
     fn spawn(&mut self, runner: RunnerId, call: impl Future<Output = Outcome> + Send + 'static) {
         let news = self.news.0.clone();
-        self.tasks.spawn(async move { drop(news.send(News::Outcome(runner, call.await))) });
+        self.background.spawn(async move { drop(news.send(News::Outcome(runner, call.await))) });
     }
 }

@@ -3,6 +3,14 @@
 //!
 //! GitHub does not say what a job `needs`, and lists it only once it is queued. So each earlier run is
 //! replayed from where this one stands, and the replays vote on what comes next, and when.
+//!
+//! | Word | Meaning |
+//! |---|---|
+//! | [`Course`] | News of one run: its jobs as GitHub last showed them, each a [`Sighting`](crate::model::Sighting) |
+//! | leg, stage | A leg is a job. The legs of a matrix make one stage, and any other job is a stage of its own |
+//! | precedent | An earlier run of the same workflow. The [`Library`] keeps them |
+//! | replay | The stages that come next if the run goes on as one precedent did |
+//! | [`Prospect`] | A stage that the replays agree on. It is [`Expected`] once its runners are due to be launched |
 
 mod boots;
 mod clock;
@@ -44,7 +52,7 @@ pub struct Forecast {
 struct Followed {
     run: Run,
     heard: Seconds,
-    /// What is to come, and the edition of the library that this rests on. Absent after news.
+    /// What is to come, and the version of the library that this rests on. Absent after news.
     prospects: Option<(u64, Vec<Prospect>)>,
 }
 
@@ -83,10 +91,10 @@ impl Forecast {
         self.runs.retain(|_, it| time < it.heard + if it.run.is_at_rest() { LINGER } else { SILENCE });
         let mut refreshes = 0..REFRESHES;
         for Followed { run, prospects, .. } in self.runs.values_mut() {
-            let Some((edition, precedents)) = self.library.precedents(run) else { continue };
-            prospects.take_if(|(made_from, _)| *made_from != edition && refreshes.next().is_some());
+            let Some((version, precedents)) = self.library.precedents(run) else { continue };
+            prospects.take_if(|(made_from, _)| *made_from != version && refreshes.next().is_some());
             let (_, prospects) = prospects
-                .get_or_insert_with(|| (edition, prospect::foresee(run, precedents, pools, &self.boots)));
+                .get_or_insert_with(|| (version, prospect::vote(run, precedents, pools, &self.boots)));
             for prospect in prospects {
                 let Some(due) = prospect.due_by(time, self.boots.of(&prospect.shape)) else { continue };
                 expected.push((due, run.expected(prospect.labels.clone(), prospect.count)));

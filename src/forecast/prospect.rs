@@ -1,4 +1,10 @@
 //! What the replays of a run's precedents agree on.
+//!
+//! - **Whether a stage comes, and with how many legs:** the median of the [`VOTERS`] newest precedents
+//!   that are most like the run: not failed or cancelled, with the same jobs so far, then the same event,
+//!   then the same branch. A tie starts nothing. For a new branch, each other branch counts once.
+//! - **When:** once the earliest quarter of all replays that have not lapsed have it queued. Runners are
+//!   launched a boot and [`MARGIN`] before that.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -6,7 +12,7 @@ use super::{
     boots::Boots,
     clock::Seconds,
     precedent::Precedent,
-    replay::{Coming, Replayer, Window},
+    replay::{NextStage, Replayer, Window},
     run::Run,
 };
 use crate::model::{Labels, Pools, ShapeName};
@@ -40,7 +46,7 @@ impl Prospect {
 }
 
 /// All `precedents`, which come newest first, say when. Those most like the run say whether, and how many.
-pub fn foresee<'a>(
+pub fn vote<'a>(
     run: &Run,
     precedents: impl Iterator<Item = &'a Precedent>,
     pools: &Pools,
@@ -50,7 +56,7 @@ pub fn foresee<'a>(
     let voters = voters(run, &precedents, &replayer);
     let mut tallies = BTreeMap::new();
     for (index, precedent) in precedents.iter().enumerate() {
-        for Coming { stage, labels, shape, count, window } in replayer.replay(precedent) {
+        for NextStage { stage, labels, shape, count, window } in replayer.replay(precedent) {
             let (_, windows, votes) =
                 tallies.entry((stage, labels)).or_insert_with(|| (shape, Vec::new(), vec![0; voters.len()]));
             windows.push(window);

@@ -1,4 +1,6 @@
 //! What comes next in a run, and when, if the rest goes as one precedent did.
+//!
+//! A job is taken to need every job that had ended when it was queued, on anyone's runners.
 
 use std::{
     cmp::Reverse,
@@ -28,7 +30,7 @@ pub struct Window {
 }
 
 /// Legs that have yet to be queued, for a pool that starts runners ahead.
-pub struct Coming {
+pub struct NextStage {
     pub stage: Name,
     pub labels: Labels,
     pub shape: ShapeName,
@@ -79,10 +81,10 @@ impl<'a> Replayer<'a> {
         self.arrived.len() - precedent.stages.iter().filter(is_alike).count()
     }
 
-    pub fn replay(&mut self, precedent: &Precedent) -> Vec<Coming> {
+    pub fn replay(&mut self, precedent: &Precedent) -> Vec<NextStage> {
         // The end of all that a stage needs: in this run, and in the precedent.
         let (mut needs, mut needs_ended) = (Window::OPEN, Seconds::MIN);
-        let (mut open, mut coming) = (BinaryHeap::new(), Vec::new());
+        let (mut open, mut next) = (BinaryHeap::new(), Vec::new());
         for stage in precedent.stages.iter().filter(|stage| !stage.is_skipped()) {
             while let Some(&Reverse((ended, end))) = open.peek()
                 && ended <= stage.queued + TOLERANCE
@@ -100,13 +102,13 @@ impl<'a> Replayer<'a> {
                 None => {
                     let has_ended = needs.until == Seconds::MAX;
                     let window = if has_ended { Window::after(needs.due, 0) } else { needs };
-                    let wait = self.foresee(stage, precedent, window, &mut coming);
+                    let wait = self.add_next(stage, precedent, window, &mut next);
                     Window { due: window.due + wait + stage.longest, ..window }
                 }
             };
             open.push(Reverse((stage.ended, end)));
         }
-        coming
+        next
     }
 
     fn end_of(&mut self, leg: &Leg, stage: &Stage, is_first: bool) -> Window {
@@ -126,18 +128,18 @@ impl<'a> Replayer<'a> {
     }
 
     /// Adds the legs of `stage` that are ours to start ahead. Returns how long its legs will wait at most.
-    fn foresee(
+    fn add_next(
         &mut self,
         stage: &Stage,
         of: &Precedent,
         window: Window,
-        coming: &mut Vec<Coming>,
+        next: &mut Vec<NextStage>,
     ) -> Seconds {
         let waits = stage.asks.iter().map(|(labels, count)| {
             let labels = labels.iter().map(|label| self.relabel(label, of)).collect();
             match self.fit(&labels) {
                 Some((shape, true)) => {
-                    coming.push(Coming { stage: stage.name, labels, shape, count: *count, window });
+                    next.push(NextStage { stage: stage.name, labels, shape, count: *count, window });
                     0
                 }
                 Some((shape, false)) => self.boots.of(&shape),

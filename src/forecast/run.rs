@@ -12,7 +12,7 @@ use super::clock::Seconds;
 use crate::model::{Conclusion, Course, Expected, JobId, JobStatus, Labels, Origin, RunId, Sighting};
 
 /// Of a larger run nothing is learnt or expected.
-pub const MAX_JOBS: usize = 1000;
+pub const MAX_JOBS_A_RUN: usize = 1000;
 
 /// A hash of a name, which may be of any length.
 pub type Name = u64;
@@ -81,7 +81,7 @@ impl Run {
     /// In the order of their first jobs. None, if the run is too large.
     pub fn stages(&self) -> Vec<Vec<&Leg>> {
         let (mut places, mut stages) = (BTreeMap::new(), Vec::<Vec<&Leg>>::new());
-        for leg in self.legs.values().filter(|_| self.legs.len() <= MAX_JOBS) {
+        for leg in self.legs.values().filter(|_| self.legs.len() <= MAX_JOBS_A_RUN) {
             let place = *places.entry(leg.stage).or_insert(stages.len());
             stages.resize_with(places.len(), Vec::new);
             stages[place].push(leg);
@@ -100,7 +100,7 @@ impl Run {
     }
 
     fn enter(&mut self, id: JobId, leg: Leg) {
-        if self.legs.len() <= MAX_JOBS || self.legs.contains_key(&id) {
+        if self.legs.len() <= MAX_JOBS_A_RUN || self.legs.contains_key(&id) {
             let is_open = |leg: &Leg| usize::from(leg.status != JobStatus::Completed);
             self.open += is_open(&leg);
             self.open -= self.legs.insert(id, leg).as_ref().map_or(0, is_open);

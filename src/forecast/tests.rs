@@ -197,19 +197,19 @@ fn each_run_s_workflow_and_each_workflow_s_history_is_asked_for_once() {
 
 #[test]
 fn memory_stays_within_its_limits() {
-    let names = Vec::from_iter((0..=run::MAX_JOBS).map(|leg| format!("test ({leg})")));
+    let names = Vec::from_iter((0..=run::MAX_JOBS_A_RUN).map(|leg| format!("test ({leg})")));
     let legs = Vec::from_iter(names.iter().map(|name| (&name[..], "ci", 0, 1)));
     let mut world = World::after(&[]);
     for run in 0..2100_u64 {
-        let size = if run < 60 { run::MAX_JOBS + usize::from(run == 59) } else { 1 };
+        let size = if run < 60 { run::MAX_JOBS_A_RUN + usize::from(run == 59) } else { 1 };
         let second = run.cast_signed() / 100;
         world.hear(
             Course { origin: Some(origin(run)), ..course(run, &legs[..size], NOW + second - 1, 1) },
             second,
         );
         let (workflows, jobs) = world.forecast.library.size();
-        assert!(workflows <= library::MAX_WORKFLOWS && jobs <= library::MAX_JOBS, "{workflows}, {jobs}");
-        assert!(run != 59 || jobs == library::MAX_JOBS);
+        assert!(workflows <= library::MAX_WORKFLOWS && jobs <= library::MAX_JOBS_KEPT, "{workflows}, {jobs}");
+        assert!(run != 59 || jobs == library::MAX_JOBS_KEPT);
     }
     assert_eq!(
         (world.forecast.runs.len(), world.forecast.library.size().0),

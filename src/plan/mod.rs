@@ -14,12 +14,14 @@ mod retire;
 mod room;
 mod runner;
 mod snapshot;
+mod update;
 
 pub use queue::Cause;
 pub use reason::{Progress, Reason};
 pub use runner::{Fate, Runner};
-pub use snapshot::{Duty, Launched, Outcome, Snapshot};
+pub use snapshot::{Duty, Snapshot};
 use tokio::time::Instant;
+pub use update::{Launched, Outcome};
 
 use crate::{
     config::Config,

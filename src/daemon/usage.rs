@@ -13,25 +13,25 @@ const PAUSE: Duration = Duration::from_secs(2);
 const RUNNERS_A_ROUND: usize = 8;
 
 #[derive(Default)]
-pub struct Gauge {
+pub struct Rounds {
     is_under_way: bool,
     due: Option<Instant>,
     /// Where the last round left off.
     last: Option<RunnerId>,
 }
 
-impl Gauge {
+impl Rounds {
     pub fn end_round(&mut self, now: Instant) {
         (self.is_under_way, self.due) = (false, Some(now + PAUSE));
     }
 }
 
 impl Daemon {
-    pub(super) fn gauge(&mut self, now: Instant) {
-        if self.gauge.is_under_way || self.gauge.due > Some(now) {
+    pub(super) fn read_usage(&mut self, now: Instant) {
+        if self.usage.is_under_way || self.usage.due > Some(now) {
             return;
         }
-        let from = self.gauge.last.take().map_or(Bound::Unbounded, Bound::Excluded);
+        let from = self.usage.last.take().map_or(Bound::Unbounded, Bound::Excluded);
         let running = self.snapshot.runners.range((from, Bound::Unbounded));
         let busy =
             running.filter(|(_, runner)| runner.job().is_some() && runner.phase() == Some(&Phase::Running));
@@ -41,10 +41,10 @@ impl Daemon {
             .take(RUNNERS_A_ROUND)
             .collect();
         if round.is_empty() {
-            return self.gauge.end_round(now);
+            return self.usage.end_round(now);
         }
-        self.gauge.last = round.get(RUNNERS_A_ROUND - 1).map(|(id, _)| id.clone());
-        self.gauge.is_under_way = true;
+        self.usage.last = round.get(RUNNERS_A_ROUND - 1).map(|(id, _)| id.clone());
+        self.usage.is_under_way = true;
         let news = self.news.0.clone();
         let readings = join_all(round.into_iter().map(|(runner, backend)| async move {
             let usage = backend.usage(&runner).await;
@@ -53,7 +53,7 @@ impl Daemon {
                 usage.inspect_err(|error| tracing::debug!(%runner, "no figures of its use: {error:#}"));
             Some((runner, usage.ok()?))
         }));
-        self.tasks.spawn(async move {
+        self.background.spawn(async move {
             drop(news.send(News::Usage(readings.await.into_iter().flatten().collect())))
         });
     }
