@@ -16,7 +16,7 @@ use tokio::time::sleep;
 use super::{ORPHANS_ARE_GONE, assert_logs_no_secret, ends_clean, setting, timed, trial};
 use crate::{
     contract::{Docker, Kubernetes, Nomad, Process, Subject, Trial},
-    support::eventually,
+    support::{KubeNamespace, eventually},
 };
 
 /// One job runs through the outage, one ends in it, and one is queued in it. The daemon crashes halfway.
@@ -55,14 +55,7 @@ async fn no_job_is_lost_while_github_is_away() {
 #[tokio::test]
 #[ignore = "needs a Kubernetes of its own"]
 async fn no_job_is_lost_while_the_api_server_restarts() {
-    let set_away = async |is_away| {
-        let mut testbed =
-            tokio::process::Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/testbed/kubernetes"));
-        assert!(
-            testbed.arg(if is_away { "kill-api" } else { "start-api" }).status().await.unwrap().success()
-        );
-    };
-    outlasts(trial::<Kubernetes>().await, outage(), set_away).await;
+    outlasts(trial::<Kubernetes>().await, outage(), KubeNamespace::set_api_away).await;
 }
 
 #[tokio::test]
