@@ -74,7 +74,6 @@ pub fn serve(config: &Config, snapshot: &Snapshot, now: Instant, plan: &mut Plan
             _ if *progress == Progress::Unconfirmed => {}
             None => plan.spare.push((*id).clone()),
             Some(cause @ (Cause::Warm | Cause::Ahead(_))) => {
-                plan.standing_by.push((*id).clone());
                 plan.on_hand.push(((*id).clone(), *cause));
             }
             Some(Cause::Job(_)) => {}

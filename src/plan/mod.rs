@@ -36,9 +36,7 @@ pub struct Plan {
     pub waits: Vec<(JobId, Reason)>,
     /// The runners that no job needs.
     pub spare: Vec<RunnerId>,
-    /// Those that no job needs yet, and that are kept for one to come.
-    pub standing_by: Vec<RunnerId>,
-    /// The same, each with what it is kept for.
+    /// Those that no job needs yet, and that are kept for one to come: warm, or started ahead.
     pub on_hand: Vec<(RunnerId, Cause)>,
     pub wants: Wants,
 }

@@ -39,7 +39,7 @@ pub fn review(config: &Config, snapshot: &Snapshot, now: Instant, plan: &mut Pla
     let (kept, abandoned) = (latest_failures(snapshot), newest_abandoned(snapshot));
     let mut review = Review { config, snapshot, now, kept, abandoned, wants: &mut plan.wants };
     let decided: HashSet<RunnerId> = plan.actions.iter().map(|(id, _)| id.clone()).collect();
-    let standing_by: HashSet<&RunnerId> = plan.standing_by.iter().collect();
+    let on_hand: HashSet<&RunnerId> = plan.on_hand.iter().map(|(id, _)| id).collect();
     let spare: HashSet<&RunnerId> = plan.spare.iter().collect();
     for (id, runner) in &snapshot.runners {
         review.note_ended_job(runner);
@@ -56,7 +56,7 @@ pub fn review(config: &Config, snapshot: &Snapshot, now: Instant, plan: &mut Pla
             _ if !is_free || decided.contains(id) => None,
             Some(_) => review.next_step(id, runner),
             None if runner.has_ended() => review.inquest(runner),
-            None => review.judge(runner, spare.contains(id), standing_by.contains(id)).map(Action::Retire),
+            None => review.judge(runner, spare.contains(id), on_hand.contains(id)).map(Action::Retire),
         };
         plan.actions.extend(action.map(|action| (id.clone(), action)));
     }
@@ -101,7 +101,7 @@ struct Review<'a> {
 
 impl<'a> Review<'a> {
     /// Why a runner that has not ended should go, if it should.
-    fn judge(&mut self, runner: &Runner, is_spare: bool, stands_by: bool) -> Option<Fate> {
+    fn judge(&mut self, runner: &Runner, is_spare: bool, is_on_hand: bool) -> Option<Fate> {
         if runner.is_unconfirmed(self.snapshot.jobs_read) {
             self.is_read_since(runner.spent?);
             return None;
@@ -144,7 +144,7 @@ impl<'a> Review<'a> {
             }
             _ if is_outdated
                 && (is_spare
-                    || stands_by
+                    || is_on_hand
                     || (!is_online && self.has_passed(runner.born, OUTDATED_GRACE))) =>
             {
                 self.snapshot.jobs_read.map(|_| Fate::Outdated)
