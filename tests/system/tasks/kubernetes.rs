@@ -11,6 +11,7 @@ use crate::{
 
 impl Host for Kubernetes {
     const HAS_STDERR: bool = false;
+    const LINGER: &str = "; sleep 3";
 
     async fn grant(&self) {
         self.0.grant(KubeNamespace::tasks_role()).await;

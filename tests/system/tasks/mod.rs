@@ -71,6 +71,9 @@ pub trait Host: Subject {
     /// Whether it keeps a container's standard error apart from its standard output.
     const HAS_STDERR: bool = true;
 
+    /// Follows output that the backend would otherwise drop, as its container ends or restarts.
+    const LINGER: &str = "";
+
     /// Gives the dispatcher what tasks need beyond runners.
     async fn grant(&self) {}
 

@@ -91,7 +91,10 @@ pub async fn ctrl_c_stops_the_run_and_a_closed_pipe_does_not<H: Host>(mut chores
 
 pub async fn retries_are_afresh_or_in_place<H: Host>(mut chores: Chores<H>) {
     // It succeeds only if it finds what an earlier attempt has left in its scratch space.
-    let script = r#"cd "${NOMAD_TASK_DIR:-/scratch}"; echo attempt; [ -e mark ] || { touch mark; exit 3; }"#;
+    let linger = H::LINGER;
+    let script = &format!(
+        r#"cd "${{NOMAD_TASK_DIR:-/scratch}}"; echo attempt{linger}; [ -e mark ] || {{ touch mark; exit 3; }}"#
+    );
     let scratch =
         if chores.host.container_keys().is_empty() { "" } else { "mounts = [{ path = '/scratch' }]" };
     chores.task("afresh", script, &format!("retries = 1\n{scratch}"));
@@ -171,7 +174,11 @@ pub async fn a_repository_is_checked_out_at_its_ref<H: Host>(mut chores: Chores<
 /// More than one of Nomad's files holds, in bytes that are not text, and in lines around the size of Docker's pieces.
 pub async fn much_output_arrives_whole<H: Host>(mut chores: Chores<H>) {
     let script = r"for size in 16383 16384 16385 32768 12000000; do head -c $size /dev/zero | tr '\0' '\377'; echo; done; seq 20000";
-    let output = chores.task("much", script, "").setup().output(&["task", "run", "much"]).await;
+    let output = chores
+        .task("much", &format!("{script}{}", H::LINGER), "")
+        .setup()
+        .output(&["task", "run", "much"])
+        .await;
     let long =
         [16_383, 16_384, 16_385, 32_768, 12_000_000].map(|size| [vec![0xff; size], vec![b'\n']].concat());
     let short = (1..=20_000).map(|number| format!("{number}\n").into_bytes());

@@ -152,7 +152,7 @@ impl<'a> Follower<'a> {
                 None => (true, None),
             };
             let is_last = is_done || last_failure.is_some() || !self.follows;
-            match self.read_once(&source, &mut cursor, !is_last).await {
+            match self.read_once(&source, &mut cursor, !is_last, !has_read).await {
                 Ok(()) if is_last => {
                     // Kubernetes would start it once more, and only then end the Job. It still does if this fails.
                     if let Some(verdict) = last_failure.filter(|_| self.follows) {
@@ -169,7 +169,7 @@ impl<'a> Follower<'a> {
                     let is_gone =
                         matches!(api::code(&error), Some(StatusCode::NOT_FOUND | StatusCode::BAD_REQUEST));
                     if is_gone || last_attempts == LAST_ATTEMPTS {
-                        self.audience.note(format!("output of {source} may be missing: {error:#}")).await;
+                        self.audience.loss(format!("the log of {source} cannot be read: {error:#}")).await;
                         break;
                     }
                 }
@@ -185,7 +185,13 @@ impl<'a> Follower<'a> {
         self.follows && self.cluster.pods.find::<Ignored>(&source.pod).await.is_err()
     }
 
-    async fn read_once(&self, source: &Source, cursor: &mut Cursor, follow: bool) -> Result<()> {
+    async fn read_once(
+        &self,
+        source: &Source,
+        cursor: &mut Cursor,
+        follow: bool,
+        is_first: bool,
+    ) -> Result<()> {
         let since_time = cursor.begin().and_then(|stamp| stamp.parse().ok());
         let container = Some(source.container.clone());
         let params = LogParams { container, since_time, timestamps: true, ..Default::default() };
@@ -199,6 +205,8 @@ impl<'a> Follower<'a> {
             self.pass_on(source, cursor, previous, false).await?;
             may_have_gap = !cursor.is_seamless();
             cursor.begin();
+        } else if is_first && self.follows && source.has_restarted(&self.run.borrow()) {
+            self.audience.loss(format!("the kubelet no longer has an earlier attempt of {source}")).await;
         }
         self.pass_on(source, cursor, current, may_have_gap).await?;
         cursor.end()
@@ -258,6 +266,10 @@ impl Source {
     fn find<'a>(&self, run: &'a Run) -> Option<(&'a Pod, &'a ContainerStatus)> {
         let pod = run.pod(&self.uid)?;
         Some((pod, pod.containers().find(|container| container.name == self.container)?))
+    }
+
+    fn has_restarted(&self, run: &Run) -> bool {
+        self.find(run).is_some_and(|(_, container)| container.restart_count > 0)
     }
 
     fn is_leaving(&self, run: &Run) -> bool {
