@@ -4,7 +4,6 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::{Context as _, Result};
 
-use super::tasks::NoGitHub;
 use crate::{
     backend::{self, Backend, Blueprints},
     config::Config,
@@ -40,8 +39,7 @@ impl Services {
             let backend = backend::connect(kind, config, &secrets).await;
             backends.insert(kind, backend.with_context(|| format!("cannot set up the {kind} backend"))?);
         }
-        let github =
-            if config.has_github() { github::connect(config, &secrets).await? } else { Arc::new(NoGitHub) };
+        let github = github::connect(config, &secrets).await?;
         Ok(Self { github, backends, secrets })
     }
 }

@@ -1,5 +1,6 @@
 //! Everything that talks to GitHub. The daemon sees only a [`Source`].
 
+mod absent;
 mod access;
 mod auth;
 mod budget;
@@ -98,6 +99,9 @@ pub trait Source: Send + Sync {
 
 /// Fails on what waiting will not mend, such as a wrong token. A GitHub that is away is no error.
 pub async fn connect(config: &Config, secrets: &Secrets) -> anyhow::Result<Arc<dyn Source>> {
+    if !config.has_github() {
+        return Ok(Arc::new(absent::NoGitHub));
+    }
     connect_through(Transport::network(&config.github, secrets).await?, config, secrets).await
 }
 
