@@ -20,6 +20,9 @@ const READ_SPACING: Duration = Duration::from_millis(245);
 const QUOTA_UP_FRONT: f64 = 0.2;
 /// The same, with the reads of the processes before this one. It is more, as each has had to read all anew.
 const QUOTA_UP_FRONT_WITH_RESTARTS: f64 = 0.5;
+/// Of our half, what a new process may read at once in spite of that, so that a shared token does not slow its
+/// start. It may not once half of the quota is used.
+const QUOTA_FOR_A_START: f64 = 0.008;
 /// Those are booked, and not yet in GitHub's figures.
 const MOST_READS_UNDER_WAY: u32 = 50;
 /// For each endpoint. The points would allow 180.
@@ -168,7 +171,8 @@ impl Quota {
     /// but only as far as we could have spent it, or the token's other users would leave us blind.
     fn inherit(self, used: u32, now: Instant) -> Self {
         let hour_left = self.resets.saturating_duration_since(now).div_duration_f64(HOUR);
-        let most = self.share() * (1.0 - (1.0 - QUOTA_UP_FRONT_WITH_RESTARTS) * hour_left);
+        let for_the_start = if used < self.limit / 2 { QUOTA_FOR_A_START } else { 0.0 };
+        let most = self.share() * (1.0 - (1.0 - QUOTA_UP_FRONT_WITH_RESTARTS) * hour_left - for_the_start);
         // One was the request that has just told us.
         Self { spent: 1, inherited: used.saturating_sub(1).min(most as u32), ..self }
     }
@@ -229,8 +233,9 @@ mod tests {
     }
 
     #[test]
-    fn reads_take_half_the_quota_however_often_the_process_starts() {
-        for life in [4, 30, 600].map(Duration::from_secs) {
+    fn restarts_pass_our_half_only_by_their_first_reads_and_leave_a_quarter_of_the_quota() {
+        for (life, most) in [(4, 3750), (30, 3750), (600, 2600)] {
+            let life = Duration::from_secs(life);
             let (start, mut used) = (Instant::now(), 0);
             for born in (0..HOUR.as_secs() / life.as_secs()).map(|lives| start + life * lives as u32) {
                 let mut budget = Budget::new(born);
@@ -238,7 +243,7 @@ mod tests {
                 budget.note_quota(5000, 5000 - used, start + HOUR, born);
                 used += greedy_reads(&mut budget, born, life).len() as u32;
             }
-            assert!((2490..=2500).contains(&used), "{used} with lives of {life:?}");
+            assert!((2490..=most).contains(&used), "{used} with lives of {life:?}");
         }
     }
 
@@ -251,7 +256,7 @@ mod tests {
             greedy_reads(&mut budget, start, MINUTE).len()
         };
         assert_eq!(reads_in_a_minute(1500), reads_in_a_minute(1));
-        assert_eq!(reads_in_a_minute(4000), 19);
+        assert_eq!([2400, 4000].map(reads_in_a_minute), [39, 19]);
     }
 
     #[test]

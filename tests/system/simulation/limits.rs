@@ -143,7 +143,7 @@ async fn crash_every(world: &Arc<World>, life: Duration, times: usize) {
 }
 
 #[test]
-fn a_crash_loop_keeps_to_our_half_of_the_quota_and_jobs_run_once_it_ends() {
+fn a_crash_loop_slows_down_at_half_the_quota_and_jobs_run_once_it_ends() {
     Simulation::test(Scenario::quiet(), async |world| {
         (0..100).for_each(|_| world.queue(Job::hosted("theirs").endless()));
         crash_every(world, 4 * SECOND, 165).await;
@@ -151,7 +151,7 @@ fn a_crash_loop_keeps_to_our_half_of_the_quota_and_jobs_run_once_it_ends() {
         world.start_daemon();
         let wait = wait_of_a_new_job(world).await;
         println!("{spent} of the quota in 11 minutes, and then a wait of {wait:?}");
-        assert!(spent <= 1250 + 1250 * 11 / 60 + 1 && world.github.traffic().limits_tripped() == 0);
+        assert!(spent <= 2500 + 1250 * 11 / 60 && world.github.traffic().limits_tripped() == 0);
         assert!(wait < 20 * SECOND);
     });
 }
