@@ -4,11 +4,12 @@ use std::{process::Stdio, time::Duration};
 
 use bollard::{Docker, models::ContainerCreateBody, query_parameters::LogsOptions};
 use futures::{StreamExt, TryStreamExt};
-use k8s_openapi::api::{batch::v1::Job, core::v1::Pod};
+use jiff::Timestamp;
+use k8s_openapi::api::batch::v1::Job;
 use kube::{
     Api,
     config::Kubeconfig,
-    runtime::{WatchStreamExt, watcher},
+    runtime::{WatchStreamExt, conditions::is_job_completed, wait::Condition, watcher},
 };
 use serde_json::json;
 use tokio::{
@@ -21,7 +22,8 @@ use crate::{
     support::{KubeNamespace, Namespace, Setup, docker_env, runner_image},
 };
 
-const SAMPLES: usize = 30;
+const SAMPLES: usize = 21;
+const SCRIPT: &str = "echo done";
 const MEGABYTE: usize = 1_000_000;
 
 pub enum Host {
@@ -60,80 +62,84 @@ impl Host {
         Setup::new(&format!("name = '{name}'\n[{table}]\n{task}")).envs(env).env("RUST_LOG", "warn")
     }
 
-    /// The least that runs `script` and learns of its end, over a connection that is already there.
-    async fn floor(&self, script: &str) -> Duration {
-        let begun = Instant::now();
+    /// How long `task run` takes, and the backend's own time. Clusters report on a tick, whose noise would drown
+    /// the difference, so there it is their time for that very run. On Docker it is that of a plain container.
+    async fn sample(&self, setup: &Setup) -> (Duration, Duration) {
+        let ours = async {
+            // The witness is in place first, and the run falls anywhere between two ticks.
+            sleep(Duration::from_millis(fastrand::u64(200..400))).await;
+            let begun = Instant::now();
+            let output = setup.output(&["task", "run", "speed"]).await;
+            assert!(output.status.success() && output.stdout == b"done\n", "{output:?}");
+            begun.elapsed()
+        };
         match self {
-            Self::Nomad(namespace) => {
-                let id = format!("floor-{:016x}", fastrand::u64(..));
-                let config = json!({ "command": "/bin/sh", "args": ["-c", script] });
-                let tasks = json!([{ "Name": "floor", "Driver": "raw_exec", "Config": config }]);
-                let job =
-                    json!({ "ID": id, "Type": "batch", "TaskGroups": [{ "Name": "floor", "Tasks": tasks }] });
-                let mut index =
-                    namespace.api.put("jobs", json!({ "Job": job })).await["JobModifyIndex"].clone();
-                loop {
-                    let allocation =
-                        namespace.api.get(&format!("job/{id}/allocations?index={index}")).await[0].take();
-                    if allocation["ClientStatus"] == "complete" {
-                        break begun.elapsed();
-                    }
-                    index = allocation.get("ModifyIndex").cloned().unwrap_or(index);
-                }
-            }
-            Self::Docker(docker) => {
-                let entrypoint = Some(["/bin/sh", "-c", script].map(Into::into).into());
-                let body = ContainerCreateBody {
-                    image: Some(runner_image().into()),
-                    entrypoint,
-                    ..Default::default()
-                };
-                let id = docker.create_container(None, body).await.unwrap().id;
-                docker.start_container(&id, None).await.unwrap();
-                docker.wait_container(&id, None).boxed().next().await.unwrap().unwrap();
-                let options = LogsOptions { stdout: true, ..Default::default() };
-                docker.logs(&id, Some(options)).try_collect::<Vec<_>>().await.unwrap();
-                let time = begun.elapsed();
-                docker.remove_container(&id, None).await.unwrap();
-                time
-            }
-            Self::Kubernetes(_, client) => {
-                let name = format!("floor-{:016x}", fastrand::u64(..));
-                let container = json!({ "name": "floor", "image": KubeNamespace::IMAGE, "command": ["/bin/sh", "-c", script] });
-                let pod = json!({ "containers": [container], "restartPolicy": "Never", "hostNetwork": true, "automountServiceAccountToken": false });
-                let job = json!({ "metadata": { "name": name }, "spec": { "template": { "spec": pod } } });
-                let jobs = Api::<Job>::default_namespaced(client.clone());
-                jobs.create(&Default::default(), &serde_json::from_value(job).unwrap()).await.unwrap();
-                let its_own = watcher::Config::default().labels(&format!("job-name={name}"));
-                let mut pods = watcher(Api::<Pod>::default_namespaced(client.clone()), its_own)
-                    .applied_objects()
-                    .boxed();
-                let phase = |pod: Pod| pod.status.and_then(|status| status.phase);
-                while phase(pods.try_next().await.unwrap().unwrap()).as_deref() != Some("Succeeded") {}
-                begun.elapsed()
-            }
+            Self::Nomad(namespace) => tokio::join!(ours, next_nomad_job(namespace)),
+            Self::Kubernetes(_, client) => tokio::join!(ours, next_kubernetes_job(client.clone())),
+            Self::Docker(docker) => (ours.await, plain_container(docker).await),
         }
     }
 }
 
+/// From its registration until Nomad tells of its end.
+async fn next_nomad_job(namespace: &Namespace) -> Duration {
+    let (earlier, mut index) = (namespace.jobs().await, 0);
+    loop {
+        let all = namespace.api.list(&format!("allocations?index={index}")).await;
+        let is_new = |id: &&str| !earlier.iter().any(|old| old == id);
+        let mut complete = all.iter().filter(|allocation| allocation["ClientStatus"] == "complete");
+        if let Some(id) = complete.find_map(|allocation| allocation["JobID"].as_str().filter(is_new)) {
+            let ended = Timestamp::now();
+            let submitted = namespace.job(id).await["SubmitTime"].as_i64().unwrap();
+            return Duration::from_nanos((ended.as_nanosecond() - i128::from(submitted)).try_into().unwrap());
+        }
+        index = all.iter().filter_map(|allocation| allocation["ModifyIndex"].as_u64()).max().unwrap_or(1);
+    }
+}
+
+/// From its being resumed until Kubernetes calls it complete.
+async fn next_kubernetes_job(client: kube::Client) -> Duration {
+    let mut jobs =
+        watcher(Api::<Job>::default_namespaced(client), Default::default()).applied_objects().boxed();
+    let mut resumed = None;
+    loop {
+        let job = jobs.try_next().await.unwrap().unwrap();
+        let is_complete = is_job_completed().matches_object(Some(&job));
+        match &resumed {
+            None if !is_complete && job.spec.unwrap().suspend != Some(true) => {
+                resumed = Some((job.metadata.uid, Instant::now()));
+            }
+            Some((uid, since)) if is_complete && *uid == job.metadata.uid => return since.elapsed(),
+            _ => {}
+        }
+    }
+}
+
+/// From its creation until its log has been read, over a connection that is already there.
+async fn plain_container(docker: &Docker) -> Duration {
+    sleep(Duration::from_millis(300)).await;
+    let (begun, entrypoint) = (Instant::now(), Some(["/bin/sh", "-c", SCRIPT].map(Into::into).into()));
+    let body = ContainerCreateBody { image: Some(runner_image().into()), entrypoint, ..Default::default() };
+    let id = docker.create_container(None, body).await.unwrap().id;
+    docker.start_container(&id, None).await.unwrap();
+    docker.wait_container(&id, None).boxed().next().await.unwrap().unwrap();
+    let options = LogsOptions { stdout: true, ..Default::default() };
+    docker.logs(&id, Some(options)).try_collect::<Vec<_>>().await.unwrap();
+    let time = begun.elapsed();
+    docker.remove_container(&id, None).await.unwrap();
+    time
+}
+
 pub async fn overhead(host: &str) -> String {
-    const SCRIPT: &str = "echo done";
     let host = Host::new(host).await;
-    let (setup, mut ours, mut floor) = (host.setup(SCRIPT), Vec::new(), Vec::new());
-    // Nomad's clients report on a tick, with which neither side must fall into step.
-    let pause = || sleep(Duration::from_millis(fastrand::u64(200..400)));
+    let (setup, mut own, mut added) = (host.setup(SCRIPT), Vec::new(), Vec::new());
     for _ in 0..SAMPLES {
-        pause().await;
-        let begun = Instant::now();
-        let output = setup.output(&["task", "run", "speed"]).await;
-        ours.push(begun.elapsed());
-        assert!(output.status.success() && output.stdout == b"done\n", "{output:?}");
-        pause().await;
-        floor.push(host.floor(SCRIPT).await);
+        let (whole, backends) = host.sample(&setup).await;
+        own.push(backends);
+        added.push(whole.saturating_sub(backends));
     }
     setup.output(&["cleanup"]).await;
-    let (ours, floor) = (median(ours).as_secs_f64(), median(floor).as_secs_f64());
-    format!("{ours:.3} s, floor {floor:.3} s: adds {:.0} ms (median of {SAMPLES})", (ours - floor) * 1000.0)
+    format!("adds {:.0?} to {:.0?} (medians of {SAMPLES})", median(added), median(own))
 }
 
 /// Absent once the process has ended.
