@@ -1,28 +1,18 @@
 //! Makes the report. Only the rows that are asked for are built, so a large fleet costs little more
 //! than counting it.
 
-use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 
 use super::{
-    Ahead, Counts, Explanation, Failure, GitHub, Job, Outlook, Pool, Report, Rows, Runner, Stint, View,
-    Waiting,
+    Ahead, Counts, Failure, GitHub, Job, Outlook, Pool, Report, Rows, Runner, Stint, View, Waiting,
     advice::explain,
-    census::{Census, NO_POOL, Wait, pool_of, state_of},
+    census::{Census, NO_POOL, pool_of, state_of},
     history::Record,
-    links, span,
+    links,
 };
-use crate::{
-    model::{self, JobStatus, Lane, Phase},
-    plan::Reason,
-};
-
-/// Longer than any source leaves between two readings.
-const UNREAD_AFTER: Duration = Duration::from_secs(300);
-/// A shape that no job has tried for this long is no longer news.
-const BACK_OFF_NEWS: Duration = Duration::from_secs(600);
-const MAX_PROBLEMS: usize = 10;
+use crate::model::{self, JobStatus, Lane, Phase};
 
 impl View<'_> {
     /// With at most `limit` rows in each list.
@@ -86,54 +76,6 @@ impl View<'_> {
             ended: record.work.ended,
             exit: record.exit.clone(),
         }
-    }
-
-    fn problems(&self, waits: &[Wait]) -> Vec<Explanation> {
-        let View { config, snapshot, .. } = self;
-        let away = snapshot.backends.iter().filter_map(|(&backend, state)| {
-            Some(Reason::BackendAway { backend, trouble: Some(state.clone().err()?) })
-        });
-        let refused =
-            snapshot.allowance.refused_until.map(|until| Reason::RateLimit { refused_until: Some(until) });
-        let failing = config.pools.shapes().filter_map(|shape| {
-            let streak = snapshot.streaks.get(&shape.name)?;
-            let delay = streak.backoff.filter(|backoff| self.now < backoff.since + BACK_OFF_NEWS)?.delay;
-            Some(Reason::BackOff { shape: shape.name.clone(), delay, failure: streak.last_cause.clone() })
-        });
-        let stuck =
-            waits.iter().take_while(|wait| wait.outlook == Outlook::Stuck).map(|wait| wait.reason.clone());
-
-        let mut distinct = Vec::new();
-        for reason in away.chain(refused).chain(failing).chain(stuck) {
-            if distinct.len() < MAX_PROBLEMS && !distinct.contains(&reason) {
-                distinct.push(reason);
-            }
-        }
-        self.stale_config().into_iter().chain(self.unread()).chain(distinct.iter().map(explain)).collect()
-    }
-
-    fn stale_config(&self) -> Option<Explanation> {
-        let (at, cause) = self.refused_reload.as_ref()?;
-        let (cause, fix) = cause.split_once("\n  fix: ").unwrap_or((cause, "mend that"));
-        Some(Explanation {
-            code: "reload_refused".into(),
-            outlook: Outlook::Stuck,
-            text: format!(
-                "the reload at {:.0} was refused, and the old config stays: {cause}",
-                self.time_of(*at)
-            ),
-            advice: format!("{fix}; then reload again"),
-        })
-    }
-
-    pub(super) fn unread(&self) -> Option<Explanation> {
-        let read = self.snapshot.jobs_read.unwrap_or(self.snapshot.started);
-        (self.now > read + UNREAD_AFTER).then(|| Explanation {
-            code: "github_unread".into(),
-            outlook: Outlook::Stuck,
-            text: format!("GitHub's jobs have not been read for {}", span(self.time_of(read), self.clock)),
-            advice: "the daemon's log has GitHub's error".into(),
-        })
     }
 
     fn pools(&self, census: &Census) -> Vec<Pool> {

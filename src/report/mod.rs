@@ -10,6 +10,7 @@ mod history;
 mod links;
 mod meters;
 pub mod metrics;
+mod problems;
 mod schema;
 mod sizing;
 mod why;
@@ -45,12 +46,8 @@ pub struct View<'a> {
 
 impl View<'_> {
     fn time_of(&self, past: Instant) -> Timestamp {
-        time_of(past, self.now, self.clock)
+        self.clock.checked_sub(self.now.saturating_duration_since(past)).unwrap_or(self.clock)
     }
-}
-
-fn time_of(past: Instant, now: Instant, clock: Timestamp) -> Timestamp {
-    clock.checked_sub(now.saturating_duration_since(past)).unwrap_or(clock)
 }
 
 /// Never negative, as GitHub's clock may be ahead of ours.
