@@ -89,6 +89,7 @@ impl Daemon {
             waits: &self.waits,
             history: &self.history,
             quota: self.calls.services.github.quota(),
+            bad_signatures: self.calls.services.github.bad_signatures(),
             refused_reload: self.controls.status.borrow().refused_reload.clone(),
             now: Instant::now(),
             clock: jiff::Timestamp::now(),

@@ -26,7 +26,7 @@ pub use doctor::examine;
 use secrecy::SecretString;
 use tokio::sync::watch;
 pub use transport::Transport;
-pub use webhook::listen;
+pub use webhook::{BadSignatures, listen};
 
 use crate::{
     config::{Config, Watch},
@@ -73,6 +73,10 @@ pub trait Source: Send + Sync {
 
     /// Where GitHub's deliveries go, if this source takes any. Whoever runs the source serves it.
     fn webhook(&self) -> Option<Router> {
+        None
+    }
+
+    fn bad_signatures(&self) -> Option<BadSignatures> {
         None
     }
 

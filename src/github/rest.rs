@@ -13,7 +13,7 @@ use tokio::{
 };
 
 use super::{
-    Credential, Reporter, Source, Transport,
+    BadSignatures, Credential, Reporter, Source, Transport,
     access::{self, Access},
     client::{Client, Error, Request},
     lookup,
@@ -90,6 +90,10 @@ impl Source for Rest {
 
     fn webhook(&self) -> Option<Router> {
         self.webhook.clone().map(Receiver::router)
+    }
+
+    fn bad_signatures(&self) -> Option<BadSignatures> {
+        *self.webhook.as_ref()?.bad_signatures()
     }
 
     async fn vet(&self, config: &Config) -> anyhow::Result<()> {

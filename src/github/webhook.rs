@@ -2,7 +2,7 @@
 
 use std::{
     convert::Infallible,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
 
@@ -39,6 +39,13 @@ pub struct Delivery {
     pub event: JobEvent,
 }
 
+/// The deliveries that were refused for their signature since the last that had the right one.
+#[derive(Clone, Copy, Debug)]
+pub struct BadSignatures {
+    pub count: u64,
+    pub last: Instant,
+}
+
 pub type Inbox = mpsc::Receiver<Delivery>;
 /// The text shows in GitHub's list of recent deliveries.
 type Answer = (StatusCode, &'static str);
@@ -49,12 +56,19 @@ pub struct Receiver {
     /// The secret, and when it was read.
     key: Mutex<(hmac::Key, Instant)>,
     outlet: Mutex<Option<mpsc::Sender<Delivery>>>,
+    bad_signatures: Mutex<Option<BadSignatures>>,
 }
 
 impl Receiver {
     pub async fn new(settings: &config::Webhook, secrets: &Secrets) -> anyhow::Result<Self> {
         let key = (read_key(&settings.secret, secrets).await?, Instant::now()).into();
-        Ok(Self { source: settings.secret.clone(), secrets: secrets.clone(), key, outlet: None.into() })
+        Ok(Self {
+            source: settings.secret.clone(),
+            secrets: secrets.clone(),
+            key,
+            outlet: None.into(),
+            bad_signatures: None.into(),
+        })
     }
 
     /// Events are accepted for as long as the inbox is kept.
@@ -62,6 +76,10 @@ impl Receiver {
         let (outlet, inbox) = mpsc::channel(MAX_WAITING);
         *self.outlet.lock().expect("no holder panics") = Some(outlet);
         inbox
+    }
+
+    pub fn bad_signatures(&self) -> MutexGuard<'_, Option<BadSignatures>> {
+        self.bad_signatures.lock().expect("no holder panics")
     }
 
     pub fn router(self: Arc<Self>) -> Router {
@@ -79,11 +97,12 @@ impl Receiver {
         let signature =
             header("x-hub-signature-256").strip_prefix("sha256=").and_then(|hex| hex::decode(hex).ok());
         let signature =
-            signature.ok_or((StatusCode::UNAUTHORIZED, "no signature; give the webhook a secret"))?;
+            signature.ok_or_else(|| self.refuse_signature("no signature; give the webhook a secret"))?;
         let body = read_body(body).await?;
         if !self.is_signed(&body, &signature).await {
-            return Err((StatusCode::UNAUTHORIZED, "the signature does not match the secret"));
+            return Err(self.refuse_signature("the signature does not match the secret"));
         }
+        *self.bad_signatures() = None;
         match header("x-github-event") {
             "workflow_job" => {}
             "ping" => {
@@ -100,6 +119,12 @@ impl Receiver {
             Some(true) => Ok((StatusCode::OK, "accepted")),
             _ => Err((StatusCode::SERVICE_UNAVAILABLE, "this copy is not taking jobs now")),
         }
+    }
+
+    fn refuse_signature(&self, why: &'static str) -> Answer {
+        let mut bad = self.bad_signatures();
+        *bad = Some(BadSignatures { count: bad.map_or(0, |bad| bad.count) + 1, last: Instant::now() });
+        (StatusCode::UNAUTHORIZED, why)
     }
 
     async fn is_signed(&self, body: &[u8], signature: &[u8]) -> bool {

@@ -32,6 +32,7 @@ impl View<'_> {
             since: self.time_of(self.snapshot.started),
             is_draining: self.snapshot.is_draining(),
             problems: self.problems(&census.waits),
+            notes: self.notes(),
             github: GitHub {
                 url: self.config.github.site.url.clone(),
                 read: self.snapshot.jobs_read.map(|read| self.time_of(read)),

@@ -25,6 +25,7 @@ pub use why::{Answer, JobReference, Standing};
 
 use crate::{
     config::Config,
+    github::BadSignatures,
     model::{JobId, Quota},
     plan::{Reason, Snapshot},
 };
@@ -37,6 +38,7 @@ pub struct View<'a> {
     pub waits: &'a [(JobId, Reason)],
     pub history: &'a History,
     pub quota: Option<Quota>,
+    pub bad_signatures: Option<BadSignatures>,
     /// When the last reload was refused, and why, if it was.
     pub refused_reload: Option<(Instant, Arc<str>)>,
     pub now: Instant,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Explanation, Outlook, View, advice::explain, census::Wait, span};
-use crate::plan::Reason;
+use crate::{github::BadSignatures, plan::Reason};
 
 /// Longer than any source leaves between two readings.
 const UNREAD_AFTER: Duration = Duration::from_secs(300);
@@ -35,6 +35,30 @@ impl View<'_> {
             }
         }
         self.stale_config().into_iter().chain(self.unread()).chain(distinct.iter().map(explain)).collect()
+    }
+
+    pub(super) fn notes(&self) -> Vec<Explanation> {
+        self.refused_deliveries().into_iter().collect()
+    }
+
+    /// Only a note, or anyone who can reach the port could make `status` fail.
+    fn refused_deliveries(&self) -> Option<Explanation> {
+        let BadSignatures { count, last } = self.bad_signatures?;
+        let secret = &self.config.github.webhook.as_ref()?.secret;
+        let ago = span(self.time_of(last), self.clock);
+        Some(Explanation {
+            code: "deliveries_refused".into(),
+            outlook: Outlook::Elsewhere,
+            text: match count {
+                1 => format!("the webhook refused a delivery for its signature, {ago} ago"),
+                _ => format!(
+                    "the webhook refused {count} deliveries in a row for their signature, the last {ago} ago"
+                ),
+            },
+            advice: format!(
+                "anyone can post to it; if GitHub's recent deliveries show 401, give GitHub the secret in {secret}"
+            ),
+        })
     }
 
     fn stale_config(&self) -> Option<Explanation> {

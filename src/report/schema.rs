@@ -17,6 +17,9 @@ pub struct Report {
     pub is_draining: bool,
     /// What needs an operator.
     pub problems: Vec<Explanation>,
+    /// What may need one, but is no sign of ill health. An older daemon sends none.
+    #[serde(default)]
+    pub notes: Vec<Explanation>,
     pub github: GitHub,
     pub pools: Vec<Pool>,
     /// Of all pools together.

@@ -94,6 +94,7 @@ impl World {
             waits,
             history,
             quota: None,
+            bad_signatures: None,
             refused_reload: None,
             now: *now,
             clock: Timestamp::now(),

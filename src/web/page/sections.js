@@ -26,6 +26,7 @@ import { element, link, tag } from "./dom.js";
  * @property {string} since
  * @property {boolean} is_draining
  * @property {Explanation[]} problems
+ * @property {Explanation[]} notes
  * @property {{url: string, read: Optional, quota: {limit: number, remaining: number, resets: string} | null}} github
  * @property {Pool[]} pools
  * @property {Counts} totals
@@ -41,7 +42,7 @@ import { element, link, tag } from "./dom.js";
 /** @typedef {import("./dom.js").Child} Child */
 
 /** In the order of the page. @type {Section[]} */
-export const SECTIONS = [overview, problems, queue, pools, timeline, failures, runners, sizing, footer];
+export const SECTIONS = [overview, problems, notes, queue, pools, timeline, failures, runners, sizing, footer];
 
 const JOBS_A_GROUP = 6;
 const TIMELINE_ROWS = 20;
@@ -113,8 +114,18 @@ function overview(report) {
 /** Those that no group in the queue already shows. @type {Section} */
 function problems(report) {
   const others = report.problems.filter(({ text }) => !report.queue.rows.some(({ reason }) => reason.text === text));
-  const cards = others.map(({ outlook, text, advice }) => tag(`div.card.group.${outlook}`, tag("h3", prose(text)), tag("p.advice", prose(advice))));
-  return others.length > 0 && section("Problems", "", null, cards);
+  return explanations("Problems", others);
+}
+
+/** @type {Section} */
+function notes(report) {
+  return explanations("Notes", report.notes);
+}
+
+/** @type {(title: string, all: Explanation[]) => Element | false} */
+function explanations(title, all) {
+  const cards = all.map(({ outlook, text, advice }) => tag(`div.card.group.${outlook}`, tag("h3", prose(text)), tag("p.advice", prose(advice))));
+  return all.length > 0 && section(title, "", null, cards);
 }
 
 /** @type {Section} */

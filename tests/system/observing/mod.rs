@@ -8,7 +8,10 @@ mod page;
 mod prometheus;
 mod reasons;
 
-use gha_dispatcher::report::{Answer, Explanation, Report};
+use gha_dispatcher::{
+    report::{Answer, Explanation, Report},
+    sim::Webhook,
+};
 
 use crate::{
     contract::{Process, Subject, Trial},
@@ -39,6 +42,15 @@ impl<S: Subject> Trial<S> {
             let config = std::fs::read_to_string(setup.config_path()).unwrap();
             setup.file("gha-dispatcher.toml", &format!("{config}\n{more}")).env("RUST_LOG", "info").start()
         })
+    }
+
+    /// GitHub's `ping` is the one delivery.
+    async fn start_with_a_wrong_webhook_secret(self) -> Self {
+        let webhook = "[github.webhook]\nlisten = '127.0.0.1:0'\nsecret.env = 'HOOK'";
+        let mut trial = self.env("HOOK", "the right secret").start_beside(webhook);
+        let url = trial.url("github.webhook.listen").await + "/webhook";
+        trial.github.webhook("acme", Webhook::new(url, "another secret")).unwrap();
+        trial
     }
 
     /// Where the listener of this config key is.

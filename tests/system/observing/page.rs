@@ -77,3 +77,12 @@ async fn it_works_by_keyboard_on_a_phone_and_in_the_dark() {
     browser.press("p").await;
     browser.shows("#pause", "Paused").await;
 }
+
+#[tokio::test]
+#[ignore = "needs Chromium"]
+async fn a_wrong_webhook_secret_is_a_note_that_leaves_the_verdict_alone() {
+    let mut trial = on_host().await.start_with_a_wrong_webhook_secret().await;
+    let mut browser = Browser::open(&trial.url("listen").await).await;
+    browser.shows(&section("Notes"), "refused a delivery for its signature").await;
+    browser.shows(".verdict", "All quiet").await;
+}

@@ -68,6 +68,28 @@ async fn only_a_delivery_with_the_right_signature_counts() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn bad_signatures_are_a_note_and_no_problem_until_a_good_one_comes() {
+    let rehearsal = Rehearsal::new(REPOSITORY, WEBHOOK);
+    let router = rehearsal.start().await.webhook().unwrap();
+    let notes = async || {
+        let report = rehearsal.controls.desk.ask(|view| view.report(0)).await.unwrap();
+        assert_eq!(report.problems, []);
+        Vec::from_iter(report.notes.into_iter().map(|note| note.text))
+    };
+    assert_eq!(notes().await, [""; 0]);
+    post(&router, "ping", "", "{}").await;
+    assert_eq!(notes().await, ["the webhook refused a delivery for its signature, 0s ago"]);
+    post(&router, "ping", &sign("mistyped", "{}"), "{}").await;
+    sleep(Duration::from_secs(90)).await;
+    assert_eq!(
+        notes().await,
+        ["the webhook refused 2 deliveries in a row for their signature, the last 1m 30s ago"]
+    );
+    post_signed(&router, "ping", "{}").await;
+    assert_eq!(notes().await, [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn what_is_not_for_us_is_answered_and_changes_nothing() {
     for (scope, keys) in [(REPOSITORY, ""), ("acme", "skip_repositories = ['skipped']")] {
         let rehearsal = Rehearsal::new(scope, &format!("{WEBHOOK}\n{keys}"));

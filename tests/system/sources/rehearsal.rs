@@ -5,7 +5,7 @@ use std::{future::pending, sync::Arc, time::Duration};
 use axum::body::Body;
 use gha_dispatcher::{
     config::Config,
-    daemon::{Daemon, Services, Setup},
+    daemon::{Controls, Daemon, Services, Setup},
     github::{self, Source, Transport},
     secrets::Secrets,
     sim::{App, GitHub, Settings, State, Webhook},
@@ -20,6 +20,7 @@ pub const WEBHOOK: &str = "webhook = { listen = '127.0.0.1:0', secret.env = 'HOO
 
 pub struct Rehearsal {
     pub github: GitHub,
+    pub controls: Controls,
     pub scope: &'static str,
     /// Whether the pool, which has access to its host, accepts anyone's pull request.
     pub is_public: bool,
@@ -35,6 +36,7 @@ impl Rehearsal {
     pub fn with(settings: Settings, scope: &'static str, keys: &str) -> Self {
         Self {
             github: GitHub::in_memory(Settings { latency: LATENCY, ..settings }),
+            controls: Controls::default(),
             scope,
             is_public: true,
             keys: keys.into(),
@@ -75,7 +77,8 @@ impl Rehearsal {
         }
         let backends = Workloads::new(&self.github).backends(&config.owner);
         let services = Services { github: source.clone(), backends, secrets: Secrets::new(&config) };
-        tokio::spawn(Daemon::new(Setup::new(config).unwrap(), services).run(pending()));
+        let daemon = Daemon::controlled(Setup::new(config).unwrap(), services, self.controls.clone());
+        tokio::spawn(daemon.run(pending()));
         sleep(Duration::from_secs(1)).await;
         source
     }
