@@ -96,6 +96,10 @@ struct Interval(#[serde(deserialize_with = "model::duration")] Duration);
 
 impl GitHub {
     pub(super) fn read(mut table: Table) -> Result<Self, Error> {
+        if table.entries.get("watch").and_then(|watch| watch.get_ref().as_str()) == Some("webhook") {
+            let fix = "remove `watch`, and add the table [github.webhook] with `listen` and `secret`";
+            return Err(table.error("watch", "a webhook is not a value of `watch`").with_fix(fix));
+        }
         let keys = table.fields::<Keys>();
         // First, since a misspelt `url` is also a missing one.
         table.finish()?;

@@ -30,6 +30,7 @@ fn each_scope_has_a_source_that_works_by_default() {
 fn keys_that_cannot_work_are_refused_with_the_reason() {
     for (scope, keys, words) in [
         ("o", "watch = 'poll'".into(), "add a [github.webhook]"),
+        ("o/r", "watch = 'webhook'".into(), "add the table [github.webhook]"),
         ("enterprises/e", APP.into(), "no App"),
         ("o/r", format!("token.env = 'T'\n{APP}"), "keep one"),
         ("o/r", format!("{WEBHOOK}\nwatch = 'scale-set'"), "no use for a webhook"),
