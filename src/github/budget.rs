@@ -3,11 +3,11 @@
 //! GitHub allows 900 points a minute, of which a read costs 1 and a write 5, and an hourly quota
 //! that a 304 does not draw on. The token's other users draw on both too.
 
-use std::{collections::VecDeque, time::Duration};
+use std::time::Duration;
 
-use jiff::Timestamp;
 use tokio::time::Instant;
 
+use super::limits::{Silence, Window};
 use crate::model::{self, Allowance};
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -38,10 +38,12 @@ pub struct Budget {
     quota: Option<Quota>,
     /// For operators. Our own pace goes by `quota`.
     pub reported: Option<model::Quota>,
-    /// When each write of the last minute was answered, or for a removal, sent.
-    registrations: VecDeque<Instant>,
-    removals: VecDeque<Instant>,
-    silence: Option<(Instant, Timestamp)>,
+    /// From when each was answered, which is on the safe side however long the request took to arrive.
+    pub registrations: Window,
+    /// From when each was sent.
+    removals: Window,
+    pub silence: Silence,
+    /// By what factor we are slower, and until when.
     slowdown: (u32, Instant),
 }
 
@@ -58,14 +60,13 @@ struct Quota {
 
 impl Budget {
     pub fn new(now: Instant) -> Self {
-        let (registrations, removals) = Default::default();
         Self {
             reads_due: now,
             quota: None,
             reported: None,
-            registrations,
-            removals,
-            silence: None,
+            registrations: Window::new(MINUTE),
+            removals: Window::new(MINUTE),
+            silence: Silence::default(),
             slowdown: (1, now),
         }
     }
@@ -74,7 +75,7 @@ impl Budget {
     pub fn next_read(&self, reserve: u32, now: Instant) -> Instant {
         let burst = self.spacing(now) * (READ_BURST - 1).saturating_sub(reserve);
         let by_minute = now + self.reads_due.saturating_duration_since(now).saturating_sub(burst);
-        by_minute.max(self.quota_affords(reserve, now)).max(self.silent_until(now).unwrap_or(now))
+        by_minute.max(self.quota_affords(reserve, now)).max(self.silence.until(now).unwrap_or(now))
     }
 
     /// As [`next_read`](Self::next_read), by the hourly quota alone.
@@ -115,42 +116,29 @@ impl Budget {
     }
 
     pub fn allowance(&mut self, now: Instant) -> Allowance {
-        let refused_until = self.silence.filter(|(until, _)| now < *until).map(|(_, clock)| clock);
-        let left = self.writes_a_minute(now).saturating_sub(last_minute(&mut self.registrations, now));
-        Allowance { registrations: if refused_until.is_some() { 0 } else { left }, refused_until }
-    }
-
-    /// Counting from the answer is on the safe side, however long the request took to arrive.
-    pub fn note_registration(&mut self, now: Instant) {
-        self.registrations.push_back(now);
+        let room = self.registrations.room(self.writes_a_minute(now), now);
+        self.silence.allowance(room, now)
     }
 
     /// Books a removal if one may be sent now, or else says when to ask again.
     pub fn book_removal(&mut self, now: Instant) -> Result<(), Instant> {
-        if last_minute(&mut self.removals, now) >= self.writes_a_minute(now) {
-            return Err(self.removals.front().map_or(now, |oldest| *oldest + MINUTE));
+        if let Some(until) = self.silence.until(now) {
+            return Err(until);
         }
-        self.removals.push_back(now);
+        if self.removals.room(self.writes_a_minute(now), now) == 0 {
+            return Err(self.removals.next_lapse().unwrap_or(now));
+        }
+        self.removals.note(now);
         Ok(())
-    }
-
-    pub fn silent_until(&self, now: Instant) -> Option<Instant> {
-        self.silence.map(|(until, _)| until).filter(|until| now < *until)
-    }
-
-    /// Sends nothing for `pause`. `clock` is the time of day now, to tell people when it ends.
-    pub fn fall_silent(&mut self, pause: Duration, clock: Timestamp, now: Instant) {
-        let pause = pause.min(HOUR + MINUTE);
-        self.silence = self.silence.max(Some((now + pause, clock.checked_add(pause).unwrap_or(clock))));
     }
 
     /// GitHub says that we are too fast. Returns the pause that its docs ask for when it names none.
     pub fn slow_down(&mut self, now: Instant) -> Duration {
         // Requests that were in flight together are refused together, and count once.
-        if self.silent_until(now).is_none() {
+        if self.silence.until(now).is_none() {
             self.slowdown = ((self.slowdown(now) * 2).min(MAX_SLOWDOWN), now + CHASTENED_FOR);
         }
-        MINUTE * (self.slowdown(now) / 2).max(1)
+        Silence::DEFAULT * (self.slowdown(now) / 2).max(1)
     }
 
     fn slowdown(&self, now: Instant) -> u32 {
@@ -197,11 +185,6 @@ impl Quota {
         }
         now + self.resets.saturating_duration_since(now).saturating_sub(HOUR.mul_f64(1.0 - hour_needed))
     }
-}
-
-fn last_minute(instants: &mut VecDeque<Instant>, now: Instant) -> usize {
-    instants.drain(..instants.partition_point(|instant| *instant + MINUTE <= now));
-    instants.len()
 }
 
 #[cfg(test)]
@@ -274,7 +257,7 @@ mod tests {
         let start = Instant::now();
         let mut budget = Budget::new(start);
         assert_eq!(budget.allowance(start).registrations, 170);
-        (0..170).for_each(|_| budget.note_registration(start));
+        (0..170).for_each(|_| budget.registrations.note(start));
         assert_eq!(budget.allowance(start + MINUTE - Duration::from_secs(1)).registrations, 0);
         assert_eq!(budget.allowance(start + MINUTE).registrations, 170);
     }
@@ -284,7 +267,7 @@ mod tests {
         let start = Instant::now();
         let mut budget = Budget::new(start);
         let pause = budget.slow_down(start);
-        budget.fall_silent(pause, Timestamp::UNIX_EPOCH, start);
+        budget.silence.keep_for(pause, "", start);
         assert_eq!(budget.slow_down(start), MINUTE);
         assert_eq!((budget.next_read(0, start), budget.allowance(start).registrations), (start + MINUTE, 0));
         assert_eq!(budget.allowance(start + MINUTE).registrations, 85);

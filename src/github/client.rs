@@ -55,7 +55,7 @@ impl Client {
 
     /// Returns a success or a 304. GitHub acts on `request` at most once. Whoever writes keeps to the budget.
     pub async fn send(&self, request: Request<'_>) -> Result<Reply, Error> {
-        if self.budget().silent_until(Instant::now()).is_some() {
+        if self.is_silent() {
             return Err(Error::RateLimited);
         }
         let note_setback = |error: &Error| {
@@ -99,7 +99,7 @@ impl Client {
     }
 
     fn note_refusal(&self, reply: &Reply) {
-        let awaits_reset = reply.is_quota_spent() && self.budget().silent_until(Instant::now()).is_some();
+        let awaits_reset = reply.is_quota_spent() && self.is_silent();
         if reply.retry_after().is_some() || !awaits_reset {
             let default = self.budget().slow_down(Instant::now());
             self.fall_silent(reply.retry_after().unwrap_or(default), "GitHub asks us to slow down");
@@ -107,10 +107,11 @@ impl Client {
     }
 
     fn fall_silent(&self, pause: Duration, why: &str) {
-        let (mut budget, now) = (self.budget(), Instant::now());
-        if budget.silent_until(now).is_none() {
-            tracing::warn!(?pause, "{why}; sending GitHub nothing for a while");
-        }
-        budget.fall_silent(pause, Timestamp::now(), now);
+        let warning = format!("{why}; sending GitHub nothing for a while");
+        self.budget().silence.keep_for(pause, &warning, Instant::now());
+    }
+
+    fn is_silent(&self) -> bool {
+        self.budget().silence.until(Instant::now()).is_some()
     }
 }

@@ -6,6 +6,7 @@ mod auth;
 mod budget;
 mod client;
 mod doctor;
+mod limits;
 mod lookup;
 mod pages;
 mod poll;

@@ -118,7 +118,7 @@ impl Source for Rest {
         let body = json!({ "name": runner, "runner_group_id": self.group().await?, "labels": fit.labels });
         let reply = self.client.send(Request { body: Some(body), ..Request::new(Method::POST, &path) }).await;
         if !matches!(reply, Err(Error::RateLimited)) {
-            self.client.budget().note_registration(Instant::now());
+            self.client.budget().registrations.note(Instant::now());
         }
         // A group that was deleted and made again has another id.
         if reply.as_ref().is_err_and(|error| error.status().is_some_and(|status| status.is_client_error())) {
@@ -130,10 +130,7 @@ impl Source for Rest {
 
     async fn deregister(&self, registration: RegistrationId) -> Result<Removal, Error> {
         let _turn = self.removals.acquire().await;
-        let book = || {
-            let (mut budget, now) = (self.client.budget(), Instant::now());
-            budget.silent_until(now).map_or_else(|| budget.book_removal(now), Err)
-        };
+        let book = || self.client.budget().book_removal(Instant::now());
         while let Err(later) = book() {
             sleep_until(later).await;
         }

@@ -18,6 +18,7 @@ use crate::{
     config::{self, App, Site},
     github::{
         Transport,
+        limits::Silence,
         request::{Reply, Request},
     },
     secrets::Secrets,
@@ -26,8 +27,6 @@ use crate::{
 /// GitHub refuses a JWT that begins in the future, or ends more than ten minutes ahead.
 const JWT_BACKDATED_SECONDS: i64 = 60;
 const JWT_VALID_SECONDS: i64 = 480;
-/// GitHub's docs ask for this long when a refusal names no time.
-const DEFAULT_SILENCE: Duration = Duration::from_secs(60);
 const LONGEST_LIFETIME_SECONDS: i64 = 3600;
 
 pub struct Installation {
@@ -108,7 +107,7 @@ impl Installation {
         let meaning = match (reply.status, installation) {
             _ if reply.is_rate_limit() => {
                 let reset = reply.time_to_reset().filter(|_| reply.is_quota_spent());
-                let pause = reply.retry_after().or(reset).unwrap_or(DEFAULT_SILENCE);
+                let pause = reply.retry_after().or(reset).unwrap_or(Silence::DEFAULT);
                 return Err(Setback { error: super::Error::RateLimited, pause });
             }
             (StatusCode::UNAUTHORIZED, _) => format!("{private_key} is not a key of the App {id}"),

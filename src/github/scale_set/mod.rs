@@ -6,7 +6,6 @@
 mod call;
 mod inbox;
 mod ledger;
-mod limits;
 mod listener;
 mod roster;
 mod service;
@@ -311,7 +310,7 @@ impl Source for ScaleSets {
         if matches!(reply, Err(Error::RateLimited)) {
             return Err(Error::RateLimited);
         }
-        self.service.limits().note_registration(Instant::now());
+        self.service.note_registration();
         let jit = reply.and_then(|reply| {
             reply
                 .ok_or_else(|| unusable("a registration", "its scale set has been deleted"))?

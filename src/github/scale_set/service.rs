@@ -15,7 +15,6 @@ use url::Url;
 
 use super::{
     call::{Call, Reply, complaint, unusable},
-    limits::Limits,
     wire,
 };
 use crate::{
@@ -24,6 +23,7 @@ use crate::{
         Transport,
         access::DEFAULT_GROUP,
         client::{self, Client, Error},
+        limits::{Silence, Window},
     },
     model::Allowance,
 };
@@ -32,8 +32,9 @@ use crate::{
 const TOKEN_LIFETIME: (u64, u64) = (120, 3600);
 /// Longer than the pause between two calls of [`Service::keep_fresh`].
 const RENEW_AHEAD: Duration = Duration::from_secs(60);
-/// What GitHub's docs ask for after a refusal that names no pause.
-const DEFAULT_SILENCE: u64 = 60;
+/// GitHub allows 1,500 in a window. The rest is for whoever else registers runners there.
+const MOST_REGISTRATIONS: usize = 1450;
+const REGISTRATIONS_WINDOW: Duration = Duration::from_secs(300);
 const LONGEST_QUOTE: usize = 300;
 
 pub struct Service {
@@ -46,6 +47,12 @@ pub struct Service {
     /// Held while signing in, so that calls which are refused together sign in once.
     signing_in: tokio::sync::Mutex<()>,
     limits: Mutex<Limits>,
+}
+
+/// Apart from the REST API's.
+struct Limits {
+    registrations: Window,
+    silence: Silence,
 }
 
 struct Login {
@@ -64,12 +71,15 @@ impl Service {
             group: OnceLock::new(),
             login: Mutex::default(),
             signing_in: Default::default(),
-            limits: Mutex::default(),
+            limits: Mutex::new(Limits {
+                registrations: Window::new(REGISTRATIONS_WINDOW),
+                silence: Silence::default(),
+            }),
         }
     }
 
-    pub fn limits(&self) -> MutexGuard<'_, Limits> {
-        self.limits.lock().expect("no holder panics")
+    pub fn note_registration(&self) {
+        self.limits().registrations.note(Instant::now());
     }
 
     /// None while our token has lapsed and the REST API, which alone gives another, refuses us.
@@ -77,12 +87,16 @@ impl Service {
         let now = Instant::now();
         let has_lapsed = self.held().as_ref().is_none_or(|login| login.expires <= now);
         let rest = self.client.budget().allowance(now);
-        if has_lapsed && rest.refused_until.is_some() { rest } else { self.limits().allowance(now) }
+        if has_lapsed && rest.refused_until.is_some() {
+            return rest;
+        }
+        let Limits { registrations, silence } = &mut *self.limits();
+        silence.allowance(registrations.room(MOST_REGISTRATIONS, now), now)
     }
 
     /// Sends `call` with our own token. One that is refused for its token has had no effect, and is repeated.
     pub async fn call(&self, call: Call) -> Result<Reply, Error> {
-        if self.limits().silent_until(Instant::now()).is_some() {
+        if self.limits().silence.until(Instant::now()).is_some() {
             return Err(Error::RateLimited);
         }
         self.call_regardless(call).await
@@ -145,6 +159,10 @@ impl Service {
         Ok(())
     }
 
+    fn limits(&self) -> MutexGuard<'_, Limits> {
+        self.limits.lock().expect("no holder panics")
+    }
+
     fn held(&self) -> MutexGuard<'_, Option<Arc<Login>>> {
         self.login.lock().expect("no holder panics")
     }
@@ -187,8 +205,9 @@ impl Service {
         if head.status == StatusCode::TOO_MANY_REQUESTS
             || (head.status == StatusCode::FORBIDDEN && says_limit)
         {
-            self.limits()
-                .fall_silent(Duration::from_secs(pause.unwrap_or(DEFAULT_SILENCE).max(1)), Instant::now());
+            let pause = pause.map_or(Silence::DEFAULT, |seconds: u64| Duration::from_secs(seconds.max(1)));
+            let warning = "GitHub asks us to slow down; registering no runner for a while";
+            self.limits().silence.keep_for(pause, warning, Instant::now());
             return Err(Error::RateLimited);
         }
         if let Some(trace) = header("activityid").or(header("x-github-request-id")) {
