@@ -41,6 +41,11 @@ impl Client {
         Turn(self.budget().book_read(Instant::now()))
     }
 
+    /// One read, in its turn.
+    pub async fn get(&self, path: &str) -> Result<Reply, Error> {
+        self.read(self.book_read(), path, None).await
+    }
+
     /// Waits for `turn`, and gets `path` unless it still has the given `etag`.
     pub async fn read(&self, turn: Turn, path: &str, etag: Option<&HeaderValue>) -> Result<Reply, Error> {
         if turn.0 > Instant::now() {

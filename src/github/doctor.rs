@@ -135,7 +135,7 @@ impl Doctor<'_> {
                 settings.repositories.include(&entry.full_name).then_some(entry.full_name)
             };
             let (path, subject) = (directory_path(&settings.login, owner), format!("{READ_JOBS} in {owner}"));
-            let listed = Pages::default().reread(&self.client, self.client.book_read(), &path, served).await;
+            let listed = Pages::read(&self.client, &path, served).await;
             findings.push(match listed.map(|names| names.items().next().cloned()) {
                 Ok(Some(name)) => self.judge(&subject, runs(&format!("/repos/{name}")).await, NEEDS),
                 Ok(None) => Finding::warning(

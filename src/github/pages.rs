@@ -42,6 +42,15 @@ impl<T: Clone> Pages<T> {
         self.0.len().max(1) as u32
     }
 
+    /// A first reading, as [`reread`](Self::reread).
+    pub async fn read<W: DeserializeOwned>(
+        client: &Client,
+        path: &str,
+        convert: impl Fn(W) -> Option<T>,
+    ) -> Result<Self, Error> {
+        Self::default().reread(client, client.book_read(), path, convert).await
+    }
+
     /// Reads the whole list at `path`, which ends in `?` or `&`, keeping what `convert` returns.
     pub async fn reread<W: DeserializeOwned>(
         &self,

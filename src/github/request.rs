@@ -37,6 +37,11 @@ impl Error {
     pub fn status(&self) -> Option<StatusCode> {
         if let Self::Refused { status, .. } = self { Some(*status) } else { None }
     }
+
+    /// Whether GitHub has answered with a 4xx, which asking again will not change.
+    pub fn is_client_error(&self) -> bool {
+        self.status().is_some_and(|status| status.is_client_error())
+    }
 }
 
 pub struct Request<'a> {

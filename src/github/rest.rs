@@ -121,7 +121,7 @@ impl Source for Rest {
             self.client.budget().registrations.note(Instant::now());
         }
         // A group that was deleted and made again has another id.
-        if reply.as_ref().is_err_and(|error| error.status().is_some_and(|status| status.is_client_error())) {
+        if reply.as_ref().is_err_and(Error::is_client_error) {
             *self.group.lock().await = None;
         }
         let jit: wire::JitConfig = reply?.json()?;

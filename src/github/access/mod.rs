@@ -76,7 +76,7 @@ pub fn is_named(group: &wire::Group, name: Option<&str>) -> bool {
 
 async fn check_repository(client: &Client, config: &Config) -> anyhow::Result<Access> {
     let site = &config.github.site;
-    let reply = client.read(client.book_read(), &site.scope.api_path(), None).await;
+    let reply = client.get(&site.scope.api_path()).await;
     let repository: wire::Repository = match reply.and_then(|reply| reply.json()) {
         Ok(repository) => repository,
         Err(error) => return explain(error, config),
@@ -88,8 +88,7 @@ async fn check_repository(client: &Client, config: &Config) -> anyhow::Result<Ac
 async fn check_group(client: &Client, config: &Config) -> anyhow::Result<Access> {
     let (scope, name) = (config.github.site.scope.api_path(), config.github.runner_group.as_deref());
     let runners = format!("{scope}/actions/runners?per_page=1");
-    let (runners, group) =
-        tokio::join!(client.read(client.book_read(), &runners, None), group(client, &scope, name));
+    let (runners, group) = tokio::join!(client.get(&runners), group(client, &scope, name));
     let group = match (runners, group) {
         (Err(error), _) => return explain(error, config),
         (_, Err(error)) if name.is_some() => return explain(error, config),

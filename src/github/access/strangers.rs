@@ -56,7 +56,7 @@ impl Strangers {
         }
         let path = format!("{}/repos?type=public&", scope.api_path());
         let name_if_public = |repository: Repository| (!repository.private).then_some(repository.full_name);
-        match Pages::default().reread(client, client.book_read(), &path, name_if_public).await {
+        match Pages::read(client, &path, name_if_public).await {
             Ok(public) => match public.items().next() {
                 Some(name) => let_in(&format!("public repositories, such as {name}")),
                 None => Self::KeptOut,

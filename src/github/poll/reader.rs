@@ -114,8 +114,7 @@ impl<'a> Reader<'a> {
                     Some(job.into_sighting(&summary.repository, summary.run_attempt, self.owner))
                 };
                 let pages = known.reread(client, turn, &format!("{path}/jobs?"), convert).await?;
-                let is_over = may_be_over
-                    && client.read(client.book_read(), &path, None).await?.json::<wire::Run>()?.is_over();
+                let is_over = may_be_over && client.get(&path).await?.json::<wire::Run>()?.is_over();
                 Ok::<_, Error>((pages, is_over))
             };
             let (pages, is_over) = match reading.await {

@@ -146,7 +146,7 @@ impl ScaleSets {
         let url = &config.github.site.url;
         match self.service.sign_in().await {
             Err(error @ Error::SignIn { is_lasting: true, .. }) => Err(error.into()),
-            Err(error) if error.status().is_some_and(|status| status.is_client_error()) => {
+            Err(error) if error.is_client_error() => {
                 let secret = config.github.login.secret();
                 Err(error).context(format!("the credential in {secret} cannot manage the runners of {url}"))
             }
@@ -300,7 +300,8 @@ impl Source for ScaleSets {
 
     async fn register(&self, runner: &RunnerId, fit: &Fit) -> Result<Credential, Error> {
         let set = Lane::among(&fit.labels).and_then(|lane| Some(self.sets().get(&lane.key)?.set.clone()));
-        let set = set.ok_or_else(|| unusable("a registration", "its scale set has been deleted"))?;
+        let deleted = || unusable("a registration", "its scale set has been deleted");
+        let set = set.ok_or_else(deleted)?;
         let _turn = self.registrations.acquire().await;
         let place = self.place(&set).await?;
         let call = place
@@ -311,11 +312,7 @@ impl Source for ScaleSets {
             return Err(Error::RateLimited);
         }
         self.service.note_registration();
-        let jit = reply.and_then(|reply| {
-            reply
-                .ok_or_else(|| unusable("a registration", "its scale set has been deleted"))?
-                .json::<wire::JitConfig>()
-        });
+        let jit = reply.and_then(|reply| reply.ok_or_else(deleted)?.json::<wire::JitConfig>());
         self.roster.expect(runner.clone(), jit.as_ref().ok().map(|jit| jit.runner.id), Some(place.id));
         jit.map(|jit| Credential { registration: jit.runner.id, jit_config: jit.encoded.into() })
     }

@@ -47,7 +47,7 @@ impl Session {
     pub async fn refresh(set: &Set, service: &Service) -> Result<Option<Totals>, Error> {
         let Some(old) = set.session().clone() else { return Ok(None) };
         let refreshed = match service.call_regardless(old.call(Method::PATCH)).await {
-            Err(error) if error.status().is_some_and(|status| status.is_client_error()) => None,
+            Err(error) if error.is_client_error() => None,
             reply => Some(reply?.json::<wire::Session>()?),
         };
         let mut session = set.session();

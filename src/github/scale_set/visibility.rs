@@ -83,7 +83,7 @@ impl Visibility {
         if !is_name || is_known || self.is_private(repository) || client.budget().next_read(0, now) > now {
             return;
         }
-        let reply = client.read(client.book_read(), &format!("/repos/{name}"), None).await;
+        let reply = client.get(&format!("/repos/{name}")).await;
         let answer = match reply.and_then(|reply| reply.json::<Repository>()) {
             Ok(repository) => (repository.private, now + TRUSTED_FOR),
             Err(error) => {
@@ -120,7 +120,7 @@ impl Visibility {
         };
         let Err(error) = outcome else { return true };
         tracing::debug!(%error, "cannot read which repositories are public");
-        error.status().is_some_and(|status| status.is_client_error())
+        error.is_client_error()
     }
 
     /// Whether the repository is private, or else whether the runner group refuses public ones.
