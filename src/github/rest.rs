@@ -75,7 +75,11 @@ impl Rest {
         let mut known = self.group.lock().await;
         match *known {
             Some(id) => Ok(id),
-            None => Ok(*known.insert(access::group(&self.client, &self.scope, Some(name)).await?.id)),
+            None => {
+                let group =
+                    access::group(&self.client, &self.scope, Some(name), &mut Default::default()).await?;
+                Ok(*known.insert(group.id))
+            }
         }
     }
 }

@@ -72,6 +72,13 @@ pub struct Group {
     pub allows_public_repositories: Option<bool>,
 }
 
+impl Group {
+    /// Only if GitHub says so.
+    pub fn refuses_public(&self) -> bool {
+        self.allows_public_repositories == Some(false)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct Run {
     pub id: RunId,

@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use http::StatusCode;
-use strangers::Strangers;
-pub use strangers::exposure;
+pub use strangers::{Strangers, is_guarded};
 use tokio::time::timeout;
 
 use super::{
@@ -19,7 +18,8 @@ use crate::config::{Config, Login, Scope};
 
 /// A repository has no other.
 pub const DEFAULT_GROUP: u64 = 1;
-const PATIENCE: Duration = Duration::from_secs(5);
+/// How long a start or a reload waits to hear whether GitHub is as the config needs it.
+pub const PATIENCE: Duration = Duration::from_secs(5);
 
 /// What GitHub has said. Nothing, if it is away: the planner still keeps public jobs from pools that are not.
 #[derive(Default)]
@@ -43,35 +43,22 @@ pub async fn check(client: &Client, config: &Config) -> anyhow::Result<Access> {
     access.strangers.vet(config).map(|()| access)
 }
 
-/// Refuses only the pools that strangers could reach, for a source that needs no more of the REST API.
-pub async fn check_strangers(client: &Client, config: &Config) -> anyhow::Result<()> {
-    let (scope, name) = (&config.github.site.scope, config.github.runner_group.as_deref());
-    if let Scope::Repository { .. } = scope {
-        return check(client, config).await.map(drop);
-    }
-    if config.pools.iter().all(|pool| exposure(pool).is_none()) {
-        return Ok(());
-    }
-    let asking = async {
-        let group = group(client, &scope.api_path(), name).await.ok();
-        Strangers::of_group(group.as_ref(), client, config).await
-    };
-    timeout(PATIENCE, asking).await.unwrap_or_default().vet(config)
-}
-
-/// The runner group of this name, or else the default one.
-pub async fn group(client: &Client, scope: &str, name: Option<&str>) -> Result<wire::Group, Error> {
+/// The runner group of this name, or else the default one. `groups` is the last reading, and is renewed.
+pub async fn group(
+    client: &Client,
+    scope: &str,
+    name: Option<&str>,
+    groups: &mut Pages<wire::Group>,
+) -> Result<wire::Group, Error> {
     let path = format!("{scope}/actions/runner-groups?");
-    let groups = Pages::<wire::Group>::default().reread(client, client.book_read(), &path, Some).await?;
-    groups.items().find(|group| is_named(group, name)).cloned().ok_or_else(|| Error::NoGroup {
+    *groups = groups.reread(client, client.book_read(), &path, Some).await?;
+    let is_it = |group: &&wire::Group| {
+        name.map_or(group.id == DEFAULT_GROUP, |name| name.to_lowercase() == group.name.to_lowercase())
+    };
+    groups.items().find(is_it).cloned().ok_or_else(|| Error::NoGroup {
         name: name.unwrap_or("Default").into(),
         known: groups.items().map(|group| group.name.clone()).collect(),
     })
-}
-
-/// Without a name, whether it is the default group.
-pub fn is_named(group: &wire::Group, name: Option<&str>) -> bool {
-    name.map_or(group.id == DEFAULT_GROUP, |name| name.to_lowercase() == group.name.to_lowercase())
 }
 
 async fn check_repository(client: &Client, config: &Config) -> anyhow::Result<Access> {
@@ -87,8 +74,8 @@ async fn check_repository(client: &Client, config: &Config) -> anyhow::Result<Ac
 
 async fn check_group(client: &Client, config: &Config) -> anyhow::Result<Access> {
     let (scope, name) = (config.github.site.scope.api_path(), config.github.runner_group.as_deref());
-    let runners = format!("{scope}/actions/runners?per_page=1");
-    let (runners, group) = tokio::join!(client.get(&runners), group(client, &scope, name));
+    let (runners, mut groups) = (format!("{scope}/actions/runners?per_page=1"), Pages::default());
+    let (runners, group) = tokio::join!(client.get(&runners), group(client, &scope, name, &mut groups));
     let group = match (runners, group) {
         (Err(error), _) => return explain(error, config),
         (_, Err(error)) if name.is_some() => return explain(error, config),
@@ -100,8 +87,7 @@ async fn check_group(client: &Client, config: &Config) -> anyhow::Result<Access>
 }
 
 fn warn_if_closed(group: &wire::Group, config: &Config) {
-    let public_pool = config.pools.iter().find(|pool| pool.public);
-    if let (Some(false), Some(pool)) = (group.allows_public_repositories, public_pool) {
+    if let Some(pool) = config.pools.iter().find(|pool| pool.public && group.refuses_public()) {
         tracing::warn!(
             group = group.name,
             pool = &*pool.name,

@@ -47,7 +47,7 @@ impl Strangers {
             })
         };
         let scope = &config.github.site.scope;
-        if group.is_some_and(|group| group.allows_public_repositories == Some(false)) {
+        if group.is_some_and(Group::refuses_public) {
             return Self::KeptOut;
         }
         // An enterprise's repositories cannot be listed, and without such a pool they do not matter.
@@ -92,8 +92,13 @@ impl Strangers {
     }
 }
 
-/// What `pool` gives a job, if it must therefore be kept from those of public repositories.
-pub fn exposure(pool: &Pool) -> Option<&'static str> {
+/// Whether `pool` must be kept from the jobs of public repositories.
+pub fn is_guarded(pool: &Pool) -> bool {
+    exposure(pool).is_some()
+}
+
+/// What `pool` gives a job, if that is why.
+fn exposure(pool: &Pool) -> Option<&'static str> {
     pool.shapes.values().filter(|_| !pool.public).find_map(|shape| shape.exposure())
 }
 

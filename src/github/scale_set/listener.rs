@@ -15,13 +15,12 @@ use tokio::{
 use super::{
     ScaleSets,
     inbox::{self, News},
-    is_guarded,
     ledger::Ledger,
     set::{Place, Set},
     wire::{Event, Totals},
 };
 use crate::{
-    github::{Error, Reporter},
+    github::{Error, Reporter, access::is_guarded},
     model::{GitHubReport, Job, JobId, JobStatus, Presence, RegistrationId, Wants},
 };
 

@@ -56,8 +56,6 @@ use crate::{
 };
 
 const CONCURRENT_REGISTRATIONS: usize = 50;
-/// How long a start waits to hear whether GitHub is as the config needs it.
-const CHECK_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct ScaleSets {
     /// The dispatcher's, which GitHub shows to whoever else asks for a session.
@@ -91,11 +89,6 @@ impl Drop for Closer<'_> {
 struct Watched {
     set: Arc<Set>,
     read_up_to: Option<Instant>,
-}
-
-/// Whether the pool must be kept from the jobs of public repositories.
-fn is_guarded(pool: &Pool) -> bool {
-    access::exposure(pool).is_some()
 }
 
 /// The pools, each with the `max` that it can really reach. GitHub withdraws a job that it has assigned and
@@ -138,7 +131,7 @@ impl ScaleSets {
         };
         source.reconfigure(config);
         let (vetted, checked) =
-            tokio::join!(source.vet(config), timeout(CHECK_PATIENCE, source.check_access(config)));
+            tokio::join!(source.vet(config), timeout(access::PATIENCE, source.check_access(config)));
         vetted.and(checked.unwrap_or(Ok(()))).map(|()| source)
     }
 
@@ -270,13 +263,7 @@ impl Source for ScaleSets {
     }
 
     async fn vet(&self, config: &Config) -> anyhow::Result<()> {
-        let client = &self.service.client;
-        let prepare = async {
-            if config.pools.iter().any(is_guarded) {
-                let _ = timeout(CHECK_PATIENCE, self.visibility.refresh(client)).await;
-            }
-        };
-        tokio::join!(access::check_strangers(client, config), prepare).0
+        self.visibility.vet(&self.service.client, config).await
     }
 
     fn reconfigure(&self, config: &Config) {

@@ -5,16 +5,17 @@
 
 use std::{collections::HashMap, convert::Infallible, time::Duration};
 
+use futures::future::OptionFuture;
 use http::{HeaderValue, StatusCode};
 use tokio::{
-    sync::watch,
-    time::{Instant, sleep},
+    sync::{Mutex, watch},
+    time::{Instant, sleep, sleep_until, timeout_at},
 };
 
 use crate::{
-    config::{self, Scope},
+    config::{self, Config, Scope},
     github::{
-        access,
+        access::{self, Strangers, is_guarded},
         client::{Client, Error},
         pages::Pages,
         wire::{Group, Repository},
@@ -30,7 +31,12 @@ pub struct Visibility {
     scope: Scope,
     group: Option<String>,
     known: watch::Sender<Known>,
-    pages: tokio::sync::Mutex<Readings>,
+    /// When it is all to be read again. Only an answer puts that off.
+    due: Mutex<Instant>,
+    // The last answers, so that reading them again draws on no quota.
+    repository: Mutex<Option<(HeaderValue, bool)>>,
+    groups: Mutex<Pages<Group>>,
+    repositories: Mutex<Pages<Repository>>,
 }
 
 /// Each instant says until when a thing holds.
@@ -44,18 +50,11 @@ struct Known {
     repositories: HashMap<String, (bool, Instant)>,
 }
 
-/// The last answers, so that reading them again draws on no quota.
-#[derive(Default)]
-struct Readings {
-    repository: Option<(HeaderValue, bool)>,
-    groups: Pages<Group>,
-    repositories: Pages<Repository>,
-}
-
 impl Visibility {
     pub fn new(settings: &config::GitHub) -> Self {
         let (scope, group) = (settings.site.scope.clone(), settings.runner_group.clone());
-        Self { scope, group, known: Default::default(), pages: Default::default() }
+        let (known, repository, groups, repositories) = Default::default();
+        Self { scope, group, known, due: Instant::now().into(), repository, groups, repositories }
     }
 
     pub fn changes(&self) -> watch::Receiver<impl Send + Sync + use<>> {
@@ -94,68 +93,103 @@ impl Visibility {
         self.known.send_modify(|known| _ = known.repositories.insert(name, answer));
     }
 
+    /// Refuses the pools that strangers could reach, and learns what the first jobs of the others will need.
+    pub async fn vet(&self, client: &Client, config: &Config) -> anyhow::Result<()> {
+        let (is_needed, deadline) = (config.pools.iter().any(is_guarded), Instant::now() + access::PATIENCE);
+        if let Scope::Repository { .. } = self.scope {
+            let learning = OptionFuture::from(is_needed.then(|| timeout_at(deadline, self.refresh(client))));
+            return tokio::join!(access::check(client, config), learning).0.map(drop);
+        } else if !is_needed {
+            return Ok(());
+        }
+        let Ok(group) = timeout_at(deadline, self.read_group(client)).await else {
+            return Strangers::Possible.vet(config);
+        };
+        // Side by side, so that a long list of repositories does not cost the verdict its time.
+        let (strangers, _) = tokio::join!(
+            timeout_at(deadline, Strangers::of_group(group.as_ref().ok(), client, config)),
+            timeout_at(deadline, self.refresh_past_group(client, &group)),
+        );
+        strangers.unwrap_or_default().vet(config)
+    }
+
     /// Keeps the knowledge fresh while any pool needs it.
     pub async fn watch(&self, client: &Client, pools: &watch::Sender<Pools>) -> Infallible {
         let mut pools = pools.subscribe();
         loop {
-            drop(pools.wait_for(|pools| pools.iter().any(super::is_guarded)).await);
-            sleep(if self.refresh(client).await { REREAD_AFTER } else { RETRY_AFTER }).await;
+            let due = *self.due.lock().await;
+            sleep_until(due).await;
+            drop(pools.wait_for(|pools| pools.iter().any(is_guarded)).await);
+            self.refresh(client).await;
+            sleep(RETRY_AFTER).await;
         }
     }
 
-    /// Returns whether GitHub has answered.
-    pub async fn refresh(&self, client: &Client) -> bool {
-        let mut readings = self.pages.lock().await;
-        let until = Instant::now() + TRUSTED_FOR;
-        self.known.send_modify(|known| known.repositories.retain(|_, (_, until)| Instant::now() < *until));
-        let sealed = self.is_sealed(client, &mut readings).await;
-        if let Ok(is_sealed) = sealed {
+    async fn refresh(&self, client: &Client) {
+        match self.scope {
+            Scope::Repository { .. } => self.conclude(self.read_repository(client).await).await,
+            _ => self.refresh_past_group(client, &self.read_group(client).await).await,
+        }
+    }
+
+    /// Repositories matter only if the group may admit public ones. An enterprise's cannot be listed.
+    async fn refresh_past_group(&self, client: &Client, group: &Result<Group, Error>) {
+        let outcome = match (&self.scope, group) {
+            (_, Ok(group)) if group.refuses_public() => Ok(()),
+            (Scope::Organization(_), _) => self.list_repositories(client).await,
+            (_, Ok(_) | Err(Error::NoGroup { .. })) => Ok(()),
+            (_, Err(error)) => Err(error.clone()),
+        };
+        self.conclude(outcome).await;
+    }
+
+    async fn conclude(&self, outcome: Result<(), Error>) {
+        let (now, error) = (Instant::now(), outcome.err());
+        error.iter().for_each(|error| tracing::debug!(%error, "cannot read which repositories are public"));
+        self.known.send_modify(|known| known.repositories.retain(|_, (_, until)| now < *until));
+        if error.as_ref().is_none_or(Error::is_client_error) {
+            *self.due.lock().await = now + REREAD_AFTER;
+        }
+    }
+
+    /// The one that we serve.
+    async fn read_repository(&self, client: &Client) -> Result<(), Error> {
+        let (mut last, until) = (self.repository.lock().await, Instant::now() + TRUSTED_FOR);
+        let etag = last.as_ref().map(|(etag, _)| etag);
+        let reply = client.read(client.book_read(), &self.scope.api_path(), etag).await?;
+        let is_private = match *last {
+            Some((_, is_private)) if reply.status == StatusCode::NOT_MODIFIED => is_private,
+            _ => {
+                let is_private = reply.json::<Repository>()?.private;
+                *last = reply.etag().map(|etag| (etag, is_private));
+                // What was looked up for a job is older than this.
+                self.known.send_modify(|known| known.repositories.clear());
+                is_private
+            }
+        };
+        self.known.send_modify(|known| known.sealed = is_private.then_some(until));
+        Ok(())
+    }
+
+    async fn read_group(&self, client: &Client) -> Result<Group, Error> {
+        let (mut groups, until) = (self.groups.lock().await, Instant::now() + TRUSTED_FOR);
+        let group = access::group(client, &self.scope.api_path(), self.group.as_deref(), &mut groups).await;
+        if let Ok(_) | Err(Error::NoGroup { .. }) = group {
+            let is_sealed = group.as_ref().is_ok_and(Group::refuses_public);
             self.known.send_modify(|known| known.sealed = is_sealed.then_some(until));
         }
-        let outcome = match (&self.scope, sealed) {
-            (Scope::Organization(_), Ok(false) | Err(_)) => {
-                self.list_repositories(client, &mut readings, until).await
-            }
-            (_, sealed) => sealed.map(drop),
-        };
-        let Err(error) = outcome else { return true };
-        tracing::debug!(%error, "cannot read which repositories are public");
-        error.is_client_error()
+        group
     }
 
-    /// Whether the repository is private, or else whether the runner group refuses public ones.
-    async fn is_sealed(&self, client: &Client, readings: &mut Readings) -> Result<bool, Error> {
-        let (path, turn) = (self.scope.api_path(), client.book_read());
-        if let Scope::Repository { .. } = self.scope {
-            let last = readings.repository.clone();
-            let reply = client.read(turn, &path, last.as_ref().map(|(etag, _)| etag)).await?;
-            if let Some((_, is_private)) = last.filter(|_| reply.status == StatusCode::NOT_MODIFIED) {
-                return Ok(is_private);
-            }
-            let is_private = reply.json::<Repository>()?.private;
-            readings.repository = reply.etag().map(|etag| (etag, is_private));
-            // What was looked up for a job is older than this.
-            self.known.send_modify(|known| known.repositories.clear());
-            return Ok(is_private);
-        }
-        readings.groups =
-            readings.groups.reread(client, turn, &format!("{path}/actions/runner-groups?"), Some).await?;
-        let ours = readings.groups.items().find(|group| access::is_named(group, self.group.as_deref()));
-        Ok(ours.is_some_and(|group| group.allows_public_repositories == Some(false)))
-    }
-
-    async fn list_repositories(
-        &self,
-        client: &Client,
-        readings: &mut Readings,
-        until: Instant,
-    ) -> Result<(), Error> {
+    async fn list_repositories(&self, client: &Client) -> Result<(), Error> {
+        let (mut listed, until) = (self.repositories.lock().await, Instant::now() + TRUSTED_FOR);
         let path = format!("{}/repos?", self.scope.api_path());
-        readings.repositories = readings.repositories.reread(client, client.book_read(), &path, Some).await?;
-        let all = || readings.repositories.items();
+        *listed = listed.reread(client, client.book_read(), &path, Some).await?;
         self.known.send_modify(|known| {
-            known.all_private = all().all(|repository| repository.private).then_some(until);
-            known.repositories.extend(all().map(|it| (it.full_name.to_lowercase(), (it.private, until))));
+            known.all_private = listed.items().all(|repository| repository.private).then_some(until);
+            known
+                .repositories
+                .extend(listed.items().map(|it| (it.full_name.to_lowercase(), (it.private, until))));
         });
         Ok(())
     }

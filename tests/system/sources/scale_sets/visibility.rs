@@ -127,3 +127,15 @@ async fn warm_runners_are_refused_while_the_group_cannot_be_read() {
     let refusal = rig.connect(&rig.config(&POOL.replace(" }", ", warm = 1 }"))).await.err().unwrap();
     assert!(refusal.to_string().contains("has not confirmed"), "{refusal}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_groups_are_read_once_at_the_start_and_then_each_minute() {
+    for group_admits_public in [true, false] {
+        let rig = organization(group_admits_public);
+        rig.github.set_visibility("acme/site", Visibility::Private);
+        rig.start(POOL).await;
+        assert_eq!(rig.requests(Route::ListRunnerGroups), 1);
+        sleep(seconds(60)).await;
+        assert_eq!(rig.requests(Route::ListRunnerGroups), 2);
+    }
+}
