@@ -5,11 +5,14 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::{
     sync::{Mutex, mpsc, oneshot, watch},
-    time::{Instant, sleep_until, timeout},
+    time::{Instant, sleep_until, timeout_at},
 };
 
 use super::{Calls, Daemon};
-use crate::report::{Answer, JobReference, View};
+use crate::{
+    model::{Job, JobStatus},
+    report::{Answer, JobReference, View},
+};
 
 /// After an answer, the next waits this many times as long as it took. So however many ask, the
 /// loop keeps most of its time.
@@ -48,16 +51,10 @@ impl Desk {
             Ok(answer) => return Some(answer),
             Err(calls) => calls,
         };
-        let found = async {
-            let repository = job.whereabouts(&calls.setup.config)?;
-            match timeout(LOOK_UP_PATIENCE, calls.services.github.look_up(&repository, id)).await {
-                Ok(Ok(found)) => found.ok_or_else(|| format!("GitHub has no such job in {repository}")),
-                Ok(Err(error)) => Err(format!("it cannot be looked up: {error}")),
-                Err(_) => Err("it cannot be looked up: GitHub is slow, or its rate limit holds".into()),
+        match calls.look_up(&job).await {
+            Ok((found, refusing_group)) => {
+                self.ask(move |view| view.why_of(&found, refusing_group.as_deref())).await
             }
-        };
-        match found.await {
-            Ok(found) => self.ask(move |view| view.why_of(&found)).await,
             Err(because) => Some(Answer::unknown(id, &because)),
         }
     }
@@ -78,6 +75,26 @@ impl Desk {
         let (answer, took) = answer.await.ok()?;
         *next_turn = Some(Instant::now() + took * REST);
         Some(answer)
+    }
+}
+
+impl Calls {
+    /// The job as GitHub has it, and the runner group that keeps it from us, if one does. Or else why not.
+    async fn look_up(&self, job: &JobReference) -> Result<(Job, Option<String>), String> {
+        let (github, deadline) = (&self.services.github, Instant::now() + LOOK_UP_PATIENCE);
+        let repository = job.whereabouts(&self.setup.config)?;
+        let found = match timeout_at(deadline, github.look_up(&repository, job.id)).await {
+            Ok(Ok(found)) => found.ok_or_else(|| format!("GitHub has no such job in {repository}"))?,
+            Ok(Err(error)) => return Err(format!("it cannot be looked up: {error}")),
+            Err(_) => return Err("it cannot be looked up: GitHub is slow, or its rate limit holds".into()),
+        };
+        let refusing_group = match found.status {
+            JobStatus::Queued => {
+                timeout_at(deadline, github.group_that_refuses(&repository)).await.unwrap_or_default()
+            }
+            _ => None,
+        };
+        Ok((found, refusing_group))
     }
 }
 

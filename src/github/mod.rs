@@ -67,6 +67,12 @@ pub trait Source: Send + Sync {
     /// The job that has this id in the REST API, if there is one.
     async fn look_up(&self, repository: &str, id: JobId) -> Result<Option<Job>, Error>;
 
+    /// The name of our runner group, if GitHub says that it refuses `repository` for being public. Only a
+    /// source that then never hears of the repository's jobs asks.
+    async fn group_that_refuses(&self, _repository: &str) -> Option<String> {
+        None
+    }
+
     /// Never repeated: the credential in a reply that was lost cannot be had again.
     async fn register(&self, runner: &RunnerId, fit: &Fit) -> Result<Credential, Error>;
 

@@ -284,8 +284,9 @@ fn the_history_and_the_report_are_bounded() {
 #[test]
 fn a_job_that_only_github_knows_of_says_so_unless_github_is_unread() {
     let mut world = World::new();
-    let code =
-        |world: &World| world.ask(|view| view.why_of(&job(1, JobStatus::Queued, None))).reason.unwrap().code;
+    let code = |world: &World| {
+        world.ask(|view| view.why_of(&job(1, JobStatus::Queued, None), None)).reason.unwrap().code
+    };
     assert_eq!(code(&world), "unheard");
     world.now += Duration::from_secs(301);
     assert_eq!(code(&world), "github_unread");

@@ -105,25 +105,29 @@ impl View<'_> {
     }
 
     /// For a job as GitHub's REST API has it. A scale set may have told us of it under another id.
-    pub fn why_of(&self, found: &model::Job) -> Answer {
+    /// `refusing_group` is our runner group, if that refuses the job's repository for being public.
+    pub fn why_of(&self, found: &model::Job, refusing_group: Option<&str>) -> Answer {
         let is_same = |job: &model::Job| match &found.runner {
             Some(_) => job.runner == found.runner,
             None => job.status == found.status && (job.run, &job.name) == (found.run, &found.name),
         };
         // An earlier attempt has the same run and name.
         let is_distinct = found.runner.is_some() || found.status != JobStatus::Completed;
-        is_distinct.then(|| self.find(is_same)).flatten().unwrap_or_else(|| self.answer(found, None))
+        is_distinct
+            .then(|| self.find(is_same))
+            .flatten()
+            .unwrap_or_else(|| self.answer(found, None, refusing_group))
     }
 
     fn find(&self, is_it: impl Fn(&model::Job) -> bool) -> Option<Answer> {
         if let Some(job) = self.snapshot.jobs.values().find(|job| is_it(job)) {
-            return Some(self.answer(job, self.history.record(job, self.snapshot).as_ref()));
+            return Some(self.answer(job, self.history.record(job, self.snapshot).as_ref(), None));
         }
         let record = self.history.finished.iter().find(|record| is_it(&record.job))?;
-        Some(self.answer(&record.job, Some(record)))
+        Some(self.answer(&record.job, Some(record), None))
     }
 
-    fn answer(&self, job: &model::Job, record: Option<&Record>) -> Answer {
+    fn answer(&self, job: &model::Job, record: Option<&Record>, refusing_group: Option<&str>) -> Answer {
         let stint = record.map(|record| self.stint(record));
         let queued = record.map_or_else(|| self.history.queued(job), |record| record.work.queued);
         let place = match (&stint, &job.runner) {
@@ -135,7 +139,7 @@ impl View<'_> {
             JobStatus::Running => (Standing::Running, None, format!("is running {place}")),
             JobStatus::Completed => (Standing::Finished, None, format!("has ended {place}")),
             JobStatus::Queued | JobStatus::Held => {
-                let reason = self.reason(job);
+                let reason = self.reason(job, refusing_group);
                 let words = format!(
                     "has waited {}: {}. Advice: {}",
                     span(queued, self.clock),
@@ -165,13 +169,20 @@ impl View<'_> {
         words
     }
 
-    fn reason(&self, job: &model::Job) -> Explanation {
+    fn reason(&self, job: &model::Job, refusing_group: Option<&str>) -> Explanation {
         if let Some((_, reason)) = self.waits.iter().find(|(id, _)| *id == job.id) {
             return explain(reason);
         }
         match self.config.pools.fit(&job.labels) {
             _ if job.status == JobStatus::Held => explain(&Reason::Held),
             Err(no_fit) => explain(&Reason::NoFit(no_fit)),
+            Ok(_) if let Some(group) = refusing_group => Explanation {
+                code: "group_refuses".into(),
+                outlook: Outlook::Stuck,
+                text: format!("{} is public, and the runner group `{group}` admits no public repository", job.repository),
+                advice: "if anyone's pull request may run on these runners, set `public = true` on each pool with \
+                         secrets or host access, and then open the group to public repositories".into(),
+            },
             // GitHub tells a scale set of no job beyond what its pool can run.
             Ok(fit) if let Some(full) = self.fullness(&fit.shape.name.pool) => explain(&full),
             Ok(fit) => self.unread().unwrap_or_else(|| Explanation {

@@ -285,6 +285,10 @@ impl Source for ScaleSets {
         lookup::job(&self.service.client, &self.owner, repository, id).await
     }
 
+    async fn group_that_refuses(&self, repository: &str) -> Option<String> {
+        self.visibility.group_that_refuses(&self.service.client, repository).await
+    }
+
     async fn register(&self, runner: &RunnerId, fit: &Fit) -> Result<Credential, Error> {
         let set = Lane::among(&fit.labels).and_then(|lane| Some(self.sets().get(&lane.key)?.set.clone()));
         let deleted = || unusable("a registration", "its scale set has been deleted");

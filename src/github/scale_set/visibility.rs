@@ -93,6 +93,16 @@ impl Visibility {
         self.known.send_modify(|known| _ = known.repositories.insert(name, answer));
     }
 
+    /// Asks afresh, since whoever wants to know may have just changed either.
+    pub async fn group_that_refuses(&self, client: &Client, repository: &str) -> Option<String> {
+        if let Scope::Repository { .. } = self.scope {
+            return None;
+        }
+        let group = self.read_group(client).await.ok().filter(Group::refuses_public)?;
+        let repository: Repository = client.get(&format!("/repos/{repository}")).await.ok()?.json().ok()?;
+        (!repository.private).then_some(group.name)
+    }
+
     /// Refuses the pools that strangers could reach, and learns what the first jobs of the others will need.
     pub async fn vet(&self, client: &Client, config: &Config) -> anyhow::Result<()> {
         let (is_needed, deadline) = (config.pools.iter().any(is_guarded), Instant::now() + access::PATIENCE);

@@ -9,7 +9,7 @@ use axum::{
 };
 use gha_dispatcher::{
     config::Config,
-    daemon::{Daemon, Services, Setup},
+    daemon::{Controls, Daemon, Services, Setup},
     github::{self, Source, Transport},
     model::Phase,
     secrets::Secrets,
@@ -47,6 +47,7 @@ pub struct Rig {
 
 /// A running daemon. It runs on if this is dropped.
 pub struct Copy {
+    pub controls: Controls,
     sigterm: CancellationToken,
     line_is_cut: CancellationToken,
     task: JoinHandle<()>,
@@ -97,10 +98,11 @@ impl Rig {
         }));
         let github = github::connect_through(Transport::Memory(line), &config, &secrets).await.unwrap();
         let services = Services { github, backends: self.workloads.backends(&config.owner), secrets };
-        let daemon = Daemon::new(Setup::new(config).unwrap(), services);
+        let controls = Controls::default();
+        let daemon = Daemon::controlled(Setup::new(config).unwrap(), services, controls.clone());
         let task = tokio::spawn(daemon.run(sigterm.clone().cancelled_owned()));
         sleep(seconds(2)).await;
-        Copy { sigterm, line_is_cut, task }
+        Copy { controls, sigterm, line_is_cut, task }
     }
 
     pub fn queue(&self, workflow: impl Into<Workflow>) -> RunId {

@@ -139,3 +139,23 @@ async fn the_groups_are_read_once_at_the_start_and_then_each_minute() {
         assert_eq!(rig.requests(Route::ListRunnerGroups), 2);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn why_names_the_group_that_refuses_a_public_job_even_if_the_pool_is_full() {
+    let rig = organization(false);
+    let copy = rig.start(&POOL.replace(" }", ", max = 1, public = true }")).await;
+    let code = async |repository: &str, name: &str| {
+        let address = format!("github.com/{repository}/runs/{}", rig.job(name).id);
+        copy.controls.desk.why(address.parse().unwrap()).await.unwrap().reason.unwrap().code
+    };
+    rig.github.queue("acme/site", job("public"));
+    assert_eq!(code("acme/site", "public").await, "group_refuses");
+
+    rig.queue(job("first").endless());
+    rig.queue(job("second"));
+    rig.within(10, "the first job runs", |state| state.counts().running == 1).await;
+    assert_eq!(code("acme/site", "public").await, "group_refuses");
+    assert_eq!(code(REPOSITORY, "second").await, "pool_full");
+    rig.github.runner_group("Default", true);
+    assert_eq!(code("acme/site", "public").await, "pool_full");
+}
