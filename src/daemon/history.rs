@@ -12,11 +12,7 @@ impl Daemon {
         match news {
             News::GitHub(report) => history.hear_github(report, snapshot, now),
             News::Backend(_, report) => history.hear_backend(report, snapshot, now),
-            News::Usage(readings) => {
-                readings
-                    .iter()
-                    .for_each(|(runner, usage)| history.sizing.note_usage(runner, *usage, snapshot, now));
-            }
+            News::Usage(readings) => history.hear_usage(readings, snapshot, now),
             News::Outcome(runner, Outcome::Launched(launched)) => {
                 history.hear_launch(runner, launched, snapshot, now)
             }

@@ -118,9 +118,9 @@ impl View<'_> {
         let mut live: Vec<_> = all.filter_map(|(id, runner)| Some((id, runner, state_of(runner)?))).collect();
         live.sort_by_key(|(_, runner, _)| Reverse(runner.born));
         rows(live.into_iter(), limit, |(id, runner, state)| {
-            let trace = self.history.traces.get(id);
-            let job = trace
-                .and_then(|trace| trace.work)
+            let job = self
+                .history
+                .work(id)
                 .and_then(|work| Some(self.job(self.snapshot.jobs.get(&work.job)?, work.queued)));
             let detail = match (&runner.fate, runner.phase()) {
                 (Some(fate), _) => Some(fate.is.to_string()),
@@ -135,7 +135,7 @@ impl View<'_> {
                 pool: pool_of(runner),
                 state,
                 detail,
-                node: trace.and_then(|trace| trace.node.clone()),
+                node: self.history.traces.get(id).and_then(|trace| trace.node.clone()),
                 url: links::runner(self.config, id, runner.backend),
                 since: self.time_of(runner.born),
                 job,

@@ -21,6 +21,7 @@ use super::{
 use crate::{
     model::{
         BackendKind, BackendReport, GitHubReport, Job, JobId, JobStatus, Observed, Phase, Presence, RunnerId,
+        Usage,
     },
     plan::{Action, Fate, Launched, Plan, Runner, Snapshot},
 };
@@ -34,8 +35,8 @@ const SAMPLES_KEPT: usize = 720;
 /// Each `hear` comes before the snapshot takes in the same news.
 #[derive(Default)]
 pub struct History {
-    pub sizing: Sizing,
     pub bets: Bets,
+    pub(super) sizing: Sizing,
     pub(super) meters: Meters,
     /// Of the runners in the snapshot.
     pub(super) traces: HashMap<RunnerId, Trace>,
@@ -57,9 +58,10 @@ pub(super) struct Trace {
     pub work: Option<Work>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) struct Work {
     pub job: JobId,
+    name: Arc<str>,
     pub queued: Timestamp,
     pub started: Option<Timestamp>,
     pub ended: Option<Timestamp>,
@@ -138,6 +140,14 @@ impl History {
         }
     }
 
+    pub fn hear_usage(&mut self, readings: &[(RunnerId, Option<Usage>)], snapshot: &Snapshot, now: Instant) {
+        for (id, usage) in readings {
+            if let Some(runner) = snapshot.runners.get(id) {
+                self.sizing.note_usage(runner, self.job_name(id), *usage, now);
+            }
+        }
+    }
+
     /// `snapshot` is what the plan was made from.
     pub fn hear_plan(&mut self, plan: &Plan, snapshot: &Snapshot, now: Instant) {
         self.bets.review(plan, snapshot, now);
@@ -189,7 +199,7 @@ impl History {
         let (trace, runner) = (self.traces.get(id)?, snapshot.runners.get(id)?);
         Some(Record {
             job: job.clone(),
-            work: trace.work?,
+            work: trace.work.clone()?,
             runner: id.clone(),
             pool: pool_of(runner),
             placed: runner.placed.filter(|_| trace.step.is_some()),
@@ -199,7 +209,14 @@ impl History {
     }
 
     fn note_job(&mut self, job: &Job, snapshot: &Snapshot, now: Instant) {
-        let was = snapshot.jobs.get(&job.id).map(|known| known.status);
+        let known = snapshot.jobs.get(&job.id);
+        // GitHub takes a job back from a runner that does not begin it.
+        let former =
+            known.and_then(|known| known.runner.as_ref()).filter(|id| job.runner.as_ref() != Some(id));
+        if let Some(trace) = former.and_then(|id| self.traces.get_mut(id)) {
+            trace.work.take_if(|work| work.job == job.id);
+        }
+        let was = known.map(|known| known.status);
         match (job.status, &job.runner) {
             (JobStatus::Queued, _) => {
                 if was == Some(JobStatus::Held) {
@@ -221,7 +238,7 @@ impl History {
     }
 
     fn note_start(&mut self, job: &Job, id: &RunnerId, snapshot: &Snapshot, now: Instant) {
-        if self.traces.get(id).and_then(|trace| trace.work).is_some_and(|work| work.job == job.id) {
+        if self.work(id).is_some_and(|work| work.job == job.id) {
             return;
         }
         self.advance(id, Step::Boot, snapshot, now);
@@ -233,7 +250,7 @@ impl History {
             self.bets.note_start(id, seconds_between(queued, started), now);
         }
         self.traces.entry(id.clone()).or_default().work =
-            Some(Work { job: job.id, queued, started, ended: None });
+            Some(Work { job: job.id, name: job.name.clone(), queued, started, ended: None });
     }
 
     fn note_end(&mut self, job: &Job, id: &RunnerId, snapshot: &Snapshot) {
@@ -257,25 +274,33 @@ impl History {
                 self.advance(id, Step::Start, snapshot, now);
             }
             Phase::Ended { reason, ran_out_of_memory, .. } => {
-                let trace = self.traces.entry(id.clone()).or_default();
-                if trace.exit.is_none() {
-                    trace.exit = Some(reason.as_str().into());
-                    let record = self.finished.iter_mut().find(|record| record.runner == *id);
-                    if let Some(runner) = snapshot.runners.get(id) {
-                        // GitHub may tell of the job's end before the backend tells of the runner's, or after.
-                        let running = runner.job().and_then(|job| snapshot.jobs.get(&job));
-                        let job = running.or(record.as_ref().map(|record| &record.job));
-                        self.sizing.note_end(
-                            runner,
-                            job.map(|job| job.name.clone()),
-                            *ran_out_of_memory,
-                            now,
-                        );
-                    }
-                    record.into_iter().for_each(|record| record.exit = trace.exit.clone());
-                }
+                self.note_exit(id, reason, *ran_out_of_memory, snapshot, now)
             }
             Phase::Partial | Phase::Pending { .. } | Phase::Unreachable => {}
+        }
+    }
+
+    fn note_exit(
+        &mut self,
+        id: &RunnerId,
+        reason: &str,
+        ran_out_of_memory: bool,
+        snapshot: &Snapshot,
+        now: Instant,
+    ) {
+        let trace = self.traces.entry(id.clone()).or_default();
+        if trace.exit.is_some() {
+            return;
+        }
+        trace.exit = Some(reason.into());
+        // Only a job that has ended has a record, and that is among the newest.
+        if trace.work.as_ref().is_some_and(|work| work.ended.is_some())
+            && let Some(record) = self.finished.iter_mut().find(|record| record.runner == *id)
+        {
+            record.exit = trace.exit.clone();
+        }
+        if let Some(runner) = snapshot.runners.get(id) {
+            self.sizing.note_end(runner, self.job_name(id), ran_out_of_memory, now);
         }
     }
 
@@ -286,6 +311,15 @@ impl History {
             runner.backend.filter(|_| !matches!(cause, Cause::Prepare | Cause::Register | Cause::Submit));
         let setback = Setback { at, runner: id.clone(), pool, node, backend, cause, text };
         keep(&mut self.failures, setback, FAILURES_KEPT);
+    }
+
+    pub(super) fn work(&self, id: &RunnerId) -> Option<&Work> {
+        self.traces.get(id)?.work.as_ref()
+    }
+
+    /// It outlasts the job, whose end GitHub may tell of before the backend's last word on the runner.
+    fn job_name(&self, id: &RunnerId) -> Option<Arc<str>> {
+        self.work(id).map(|work| work.name.clone())
     }
 
     fn has_launched(&self, id: &RunnerId) -> bool {

@@ -6,8 +6,8 @@ use tokio::time::Instant;
 
 use super::{SizeAdvice, View};
 use crate::{
-    model::{BackendKind, RunnerId, ShapeName, Usage},
-    plan::{Runner, Snapshot},
+    model::{BackendKind, ShapeName, Usage},
+    plan::Runner,
 };
 
 /// Job names are anyone's to choose, so the one that was seen longest ago makes way.
@@ -36,13 +36,13 @@ struct Peaks {
 }
 
 impl Sizing {
-    pub fn note_usage(&mut self, id: &RunnerId, usage: Option<Usage>, snapshot: &Snapshot, now: Instant) {
-        let Some(runner) = snapshot.runners.get(id) else { return };
+    /// `job` is the name of the job that the runner has or had, here and below.
+    pub fn note_usage(&mut self, runner: &Runner, job: Option<Arc<str>>, usage: Option<Usage>, now: Instant) {
         if let Some(backend) = runner.backend {
             *self.measures.entry(backend).or_default() |= usage.is_some();
         }
-        if let Some(usage) = usage
-            && let Some(peaks) = self.peaks(runner, snapshot, now)
+        if let Some((job, usage)) = job.zip(usage)
+            && let Some(peaks) = self.row(runner, job, now)
         {
             peaks.usage = Some(peaks.usage.unwrap_or_default().max(usage));
         }
@@ -52,7 +52,6 @@ impl Sizing {
         self.measures.iter().filter(|(_, measures)| !**measures).map(|(backend, _)| *backend).collect()
     }
 
-    /// `job` is the name of the job that the runner had, if any.
     pub fn note_end(
         &mut self,
         runner: &Runner,
@@ -67,10 +66,6 @@ impl Sizing {
             peaks.runs += usize::from(peaks.usage.is_some() || ran_out_of_memory);
             peaks.out_of_memory += usize::from(ran_out_of_memory);
         }
-    }
-
-    fn peaks(&mut self, runner: &Runner, snapshot: &Snapshot, now: Instant) -> Option<&mut Peaks> {
-        self.row(runner, snapshot.jobs.get(&runner.job()?)?.name.clone(), now)
     }
 
     fn row(&mut self, runner: &Runner, job: Arc<str>, now: Instant) -> Option<&mut Peaks> {

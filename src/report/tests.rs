@@ -249,6 +249,40 @@ fn a_job_counts_once_however_it_is_reported() {
 }
 
 #[test]
+fn a_job_is_sized_in_whatever_order_its_end_and_its_figures_come() {
+    let usage = Usage { millicores: 100, memory: 1 << 20 };
+    for order in [["figures", "exit", "end"], ["figures", "end", "exit"], ["end", "figures", "exit"]] {
+        let mut world = World::new();
+        let runner = world.launch(None);
+        world.job(1, JobStatus::Running, Some(&runner));
+        for news in order {
+            match news {
+                "figures" => {
+                    world.history.hear_usage(&[(runner.clone(), Some(usage))], &world.snapshot, world.now)
+                }
+                "end" => world.job(1, JobStatus::Completed, Some(&runner)),
+                _ => world.reach(&runner, Phase::ended("exit 0", Some(0)), 1),
+            }
+        }
+        let report = world.ask(|view| view.report(10));
+        let rows = Vec::from_iter(report.sizing.rows.iter().map(|row| (&*row.job, row.peak, row.runs)));
+        assert_eq!(rows, [("build", Some(usage), 1)], "{order:?}");
+        assert_eq!(report.jobs.rows[0].exit.as_deref(), Some("exit 0"), "{order:?}");
+    }
+}
+
+#[test]
+fn a_runner_does_not_show_a_job_that_github_has_taken_back() {
+    let mut world = World::new();
+    let runner = world.launch(None);
+    let shown = |world: &World| world.ask(|view| view.report(1)).runners.rows.remove(0).job.map(|job| job.id);
+    world.job(1, JobStatus::Running, Some(&runner));
+    assert_eq!(shown(&world), Some(JobId(1)));
+    world.job(1, JobStatus::Queued, None);
+    assert_eq!(shown(&world), None);
+}
+
+#[test]
 fn a_job_that_began_before_a_restart_is_shown_and_not_counted_again() {
     let mut world = World::new();
     world.job(1, JobStatus::Running, Some(&world.config.owner.new_runner()));
