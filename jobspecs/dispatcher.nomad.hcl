@@ -1,4 +1,4 @@
-# The dispatcher as a Nomad service job. docs/deploy-nomad.md explains it, and dispatcher.policy.hcl is
+# The dispatcher as a Nomad service job. docs/deploy.md explains it, and dispatcher.policy.hcl is
 # the policy to bind to it.
 
 variable "image" {

@@ -1,4 +1,4 @@
-# The dispatcher and its runners on one Docker host. docs/deploy-docker.md lists the variables.
+# The dispatcher and its runners on one Docker host. docs/deploy.md has the steps.
 services:
   dispatcher:
     image: ${DISPATCHER_IMAGE:-gha-dispatcher:local}

@@ -1,4 +1,4 @@
-# A Nomad service job and its ACL policy for each dispatcher. docs/deploy-terraform.md explains it.
+# A Nomad service job and its ACL policy for each dispatcher. docs/deploy.md explains it.
 
 terraform {
   required_version = ">= 1.3"

@@ -1,19 +1,29 @@
 # The module and its `render` part share this file.
 
 variable "dispatchers" {
-  description = "One service job for each pair of a namespace and a repository. docs/deploy-terraform.md explains each key."
+  description = "One service job for each pair of a namespace and a repository."
   type = list(object({
-    namespace          = string
-    repository         = string
-    config             = optional(string, "[pools.default]\nlabels = [\"self-hosted\", \"linux\", \"nomad\"]\n")
-    files              = optional(map(string), {})
-    credentials        = optional(list(string), ["GITHUB_TOKEN"])
-    env                = optional(map(string), {})
+    # For the job and its runners.
+    namespace = string
+
+    # OWNER/NAME.
+    repository = string
+
+    # The config's text. The module sets `github.url` and `nomad.namespace` over it.
+    config = optional(string, "[pools.default]\nlabels = [\"self-hosted\", \"linux\", \"nomad\"]\n")
+
+    # What the policy must grant: the paths of the Nomad variables that the config names, such as "ci/*",
+    # and the host volumes that its pools mount.
     readable_variables = optional(list(string), [])
     host_volumes       = optional(list(string), [])
-    copies             = optional(number, 1)
-    status_page        = optional(bool, false)
-    webhook_port       = optional(number, 0)
+
+    # As the variables of jobspecs/dispatcher.nomad.hcl.
+    files        = optional(map(string), {})
+    credentials  = optional(list(string), ["GITHUB_TOKEN"])
+    env          = optional(map(string), {})
+    copies       = optional(number, 1)
+    status_page  = optional(bool, false)
+    webhook_port = optional(number, 0)
   }))
 
   validation {
@@ -48,7 +58,7 @@ variable "image" {
 }
 
 variable "job_name" {
-  description = "How the name of each job and policy begins."
+  description = "Each job and its policy are named <job_name>-<namespace>-<owner>-<name>-<hash>."
   type        = string
   default     = "gha-dispatcher"
 

@@ -1,4 +1,4 @@
-# Installs the chart. The namespaces and the Secret exist already: see docs/deploy-kubernetes.md.
+# Installs the chart. The namespaces and the Secret exist already: see docs/deploy.md.
 
 terraform {
   required_providers {

@@ -349,13 +349,9 @@ async fn a_proxys_error_page_is_cut_short() {
 }
 
 #[test]
-fn the_manual_shows_the_role_and_a_jobspec_that_works() {
-    let blocks = include_str!("../../../docs/kubernetes.md").split("```");
-    let [role, jobspec] = blocks.filter_map(|block| block.strip_prefix("yaml\n")).collect::<Vec<_>>()[..]
-    else {
-        panic!("the manual has other blocks of YAML");
-    };
-    assert_eq!(role, include_str!("../../../deploy/kubernetes/role.yaml"));
+fn the_manual_shows_a_jobspec_that_works() {
+    let (_, section) = include_str!("../../../docs/jobspecs.md").split_once("## Kubernetes").unwrap();
+    let jobspec = section.split("```").find_map(|block| block.strip_prefix("yaml\n")).unwrap();
     let template = &job("", Some(jobspec)).unwrap()["spec"]["template"];
     assert_eq!(template["metadata"]["labels"]["example.com/pool"], "a");
     assert_eq!(template["spec"]["containers"][0]["resources"]["limits"]["ephemeral-storage"], "50Gi");

@@ -1,4 +1,4 @@
-//! docs/deploy-docker.md.
+//! docs/deploy.md.
 
 use std::{fs, os::unix::fs::PermissionsExt, process::Command};
 
@@ -24,8 +24,7 @@ impl Project {
     async fn start(workflows: &Workflows) -> Self {
         let variables = [("DISPATCHER_IMAGE", image()), ("DISPATCHER_NETWORK", "host")];
         let project = Self(Shell::new().envs(variables));
-        let steps =
-            format!("GITHUB_TOKEN={}\n{}", workflows.0.token(), example("deploy-docker", "compose up"));
+        let steps = format!("GITHUB_TOKEN={}\n{}", workflows.0.token(), example("deploy", "compose up"));
         let changes = [
             ("docker compose", "docker-compose"),
             ("NAME=gha-dispatcher", &format!("NAME=test-{:08x}", fastrand::u32(..))),

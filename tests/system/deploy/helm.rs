@@ -1,4 +1,4 @@
-//! docs/deploy-kubernetes.md.
+//! docs/deploy.md.
 
 use std::{fs, process::Command};
 
@@ -60,7 +60,7 @@ async fn the_chart_runs_jobs_in_another_namespace_through_an_upgrade_to_standby(
         "env": { "KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": 6443 },
     });
     shell.write("testbed.json", &values.to_string());
-    let steps = example("deploy-kubernetes", "helm upgrade");
+    let steps = example("deploy", "helm upgrade");
     let on_the_testbed = ("--wait", "--wait --timeout 90s --values testbed.json");
     workflows.follow(shell, steps, &[on_the_testbed]).await;
     workflows.start(REPOSITORY, "linux").await;
@@ -71,7 +71,7 @@ async fn the_chart_runs_jobs_in_another_namespace_through_an_upgrade_to_standby(
     assert_eq!(delivered, json!({ "gha-dispatcher.toml": config, "notes.txt": AWKWARD }));
     release.kubectl("-n ci exec deployment/gha-dispatcher -- gha-dispatcher health --ready").await;
     let (listed, runner) =
-        (shell.run(example("kubernetes", "get jobs,pods"), &[]).await, &workflows.0.jobs()[0]);
+        (shell.run(example("backends", "get jobs,pods"), &[]).await, &workflows.0.jobs()[0]);
     assert!(listed.contains(&format!("pod/{}", runner.runner_name.as_ref().unwrap())), "{listed}");
 
     shell.write("gha-dispatcher.toml", &workflows.config("kubernetes", "second"));
@@ -84,17 +84,17 @@ async fn the_chart_runs_jobs_in_another_namespace_through_an_upgrade_to_standby(
     eventually("nothing is left of the runners", is_empty).await;
 }
 
-/// docs/kubernetes.md. Its config is for github.com, so it is checked and not run.
+/// docs/backends.md. Its config is for github.com, so it is checked and not run.
 #[tokio::test]
 #[ignore = "needs Kubernetes, Docker and Helm"]
 async fn the_set_up_without_the_chart_lets_the_dispatchers_account_create_jobs() {
     let shell = Shell::new().envs(administrator());
     let changes = [("ci-runners", "by-hand"), ("gha-dispatcher run", "gha-dispatcher check")];
-    shell.run(example("kubernetes", "create namespace"), &changes).await;
+    shell.run(example("backends", "create namespace"), &changes).await;
     let ask = "kubectl -n by-hand auth can-i create jobs --as system:serviceaccount:ci:gha-dispatcher";
     eventually("the Role holds", async || attempt(&mut shell.command(ask)).await.is_ok()).await;
 
-    shell.run(example("kubernetes", "tasks-role.yaml"), &changes[..1]).await;
+    shell.run(example("backends", "tasks-role.yaml"), &changes[..1]).await;
     let ask = ask.replace("jobs", "cronjobs");
     eventually("the Role for tasks holds", async || attempt(&mut shell.command(&ask)).await.is_ok()).await;
 }

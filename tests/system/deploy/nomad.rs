@@ -1,4 +1,4 @@
-//! docs/deploy-nomad.md.
+//! docs/deploy.md.
 
 use std::{fs, net::TcpListener, process::Command};
 
@@ -95,7 +95,7 @@ impl Drop for Service<'_> {
 async fn the_service_job_takes_a_new_config_and_token_from_its_variables_with_no_restart() {
     let (workflows, cluster) = (Workflows::new().await, Cluster::shared());
     let shell = workflows.shell().envs(cluster.env("server")).envs([("NOMAD_VAR_host_network", "true")]);
-    workflows.follow(&shell, example("deploy-nomad", "nomad job run"), &[]).await;
+    workflows.follow(&shell, example("deploy", "nomad job run"), &[]).await;
 
     let namespace = Namespace::named(&cluster, "ci").await;
     let service = Service { namespace: &namespace, name: NAME };
@@ -208,7 +208,7 @@ async fn an_apps_key_a_webhooks_secret_and_a_file_come_from_the_jobs_variables()
     let items = json!({ "APP_KEY": App::private_key(), "WEBHOOK_SECRET": AWKWARD });
     namespace.put_variable("nomad/jobs/gha-dispatcher", items).await;
     namespace.put_variable("nomad/jobs/gha-dispatcher/dispatcher", json!({ "notes.txt": AWKWARD })).await;
-    let app = example("deploy-nomad", "[github.app]").replace("123456", &App::ID.to_string());
+    let app = example("deploy", "[github.app]").replace("123456", &App::ID.to_string());
     let config = workflows.config("nomad", "first") + &app;
     let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port().to_string();
     let variables = [

@@ -1,4 +1,4 @@
-//! docs/deploy-terraform.md. OpenTofu applies the module's `render` part, and Nomad's command stands in
+//! docs/deploy.md. OpenTofu applies the module's `render` part, and Nomad's command stands in
 //! for the provider.
 
 use std::{
@@ -45,13 +45,13 @@ async fn the_example_applies_and_its_token_lands_where_a_job_waits_for_it() {
     let cluster = Cluster::shared();
     let shell = Shell::new().envs(cluster.env("server"));
     let shell = shell.envs([("GITHUB_TOKEN", "for-widgets"), ("TF_CLI_ARGS_apply", "-auto-approve")]);
-    let module = example("deploy-terraform", "module");
+    let module = example("deploy", "module");
     shell.write("main.tf", &module.replace("gha-dispatcher/deploy/terraform", "deploy/terraform/render"));
     shell.write("pools.toml", &pool("first"));
-    shell.run(example("deploy-terraform", "terraform apply"), &[("terraform", "tofu")]).await;
+    shell.run(example("deploy", "terraform apply"), &[("terraform", "tofu")]).await;
 
     let namespace = Namespace::named(&cluster, "prod").await;
-    shell.run(example("deploy-terraform", "nomad var put"), &[]).await;
+    shell.run(example("deploy", "-namespace prod"), &[]).await;
     let made: Value = serde_json::from_str(&shell.run("tofu output -json dispatchers", &[]).await).unwrap();
     let job = made["prod/example/widgets"]["name"].as_str().unwrap();
     let items = namespace.api.get(&format!("var/nomad/jobs/{job}")).await["Items"].take();

@@ -87,7 +87,7 @@ async fn a_runner_that_someone_removes_takes_its_other_parts_with_it() {
 #[tokio::test]
 #[ignore = "needs Docker"]
 async fn the_jobspec_of_the_docs_adds_to_the_built_in_one() {
-    let jobspec = example("docker", "ShmSize");
+    let jobspec = example("jobspecs", "ShmSize");
     let trial =
         Trial::new(Docker).await.file("own.hbs", jobspec).pool("jobspec = \"own.hbs\"\ncpu = 1.5").start();
     let job = trial.begin("build").await;

@@ -25,7 +25,7 @@ fn setting<T: FromStr>(name: &str, default: T) -> T {
     std::env::var(name).map_or(default, parse)
 }
 
-/// Prints how long a recovery took, for docs/promises.md.
+/// Prints how long a recovery took, for docs/speed.md.
 async fn timed<T>(what: &str, recovery: impl Future<Output = T>) -> T {
     let begun = Instant::now();
     let outcome = recovery.await;

@@ -109,7 +109,8 @@ fn check(words: &[&str], is_run: bool) -> Result<()> {
     Ok(())
 }
 
-/// docs/testing.md has the reasons.
+/// The first takes a release build, and `scripts/check-install` stands in for it. The second pulls two images,
+/// so the `deploy` suite builds the `prebuilt` target. The third only looks into a testbed.
 const NOT_RUN: [&str; 3] = [
     "cargo install --locked --path .",
     "docker build --tag gha-dispatcher:local .",

@@ -16,10 +16,10 @@ fn load(text: &str, directory: &Path, environment: Environment) -> Result<Setup>
     Setup::new(Config::parse(text, &directory.join("example.toml"), environment)?)
 }
 
-/// That of the block's page, or else Nomad.
+/// That which the block's heading names, or else Nomad.
 fn backend(block: &Block) -> &'static str {
-    let page = block.page.to_string_lossy();
-    ["kubernetes", "docker"].into_iter().find(|backend| page.contains(backend)).unwrap_or("nomad")
+    let heading = block.heading.to_lowercase();
+    ["kubernetes", "docker"].into_iter().find(|backend| heading.contains(backend)).unwrap_or("nomad")
 }
 
 /// A page may show a part of a config. This adds the least that it lacks.

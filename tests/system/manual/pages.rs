@@ -15,8 +15,10 @@ pub struct Page {
 
 /// A fenced block. It displays as its place.
 pub struct Block {
-    pub page: PathBuf,
+    page: PathBuf,
     line: usize,
+    /// The last one before it.
+    pub heading: String,
     pub language: String,
     pub text: String,
 }
@@ -67,7 +69,8 @@ impl Page {
             };
             let inside = lines.by_ref().map(|(text, _)| text).take_while(|text| fence(text).is_none());
             let text = inside.map(|text| text.strip_prefix(indent).unwrap_or(text)).collect();
-            blocks.push(Block { page: path.clone(), line, language: language.trim().into(), text });
+            let heading = prose.lines().rfind(|line| line.starts_with('#')).unwrap_or_default().into();
+            blocks.push(Block { page: path.clone(), line, heading, language: language.trim().into(), text });
         }
         Self { path, prose, blocks }
     }

@@ -56,7 +56,8 @@ async fn getting_started_leads_to_a_first_job() {
 #[ignore = "needs Nomad"]
 async fn the_token_of_nomads_set_up_runs_a_job() {
     let cluster = Cluster::shared();
-    let printed = Shell::new().envs(cluster.env("server")).run(example("nomad", "token create"), &[]).await;
+    let printed =
+        Shell::new().envs(cluster.env("server")).run(example("backends", "token create"), &[]).await;
     let line = printed.lines().find(|line| line.starts_with("Secret ID")).expect(&printed);
 
     let scene = Scene::in_namespace(Namespace::named(&cluster, "ci").await).await;

@@ -1,4 +1,4 @@
-//! The real daemon on a paused clock, with GitHub and a backend in memory. docs/promises.md says what
+//! The real daemon on a paused clock, with GitHub and a backend in memory. docs/testing.md says what
 //! it shows.
 //!
 //! ```text
