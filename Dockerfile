@@ -1,6 +1,7 @@
 # From source:           docker build --tag gha-dispatcher:local .
 # From DIR/ARCH/gha-dispatcher, where ARCH is amd64 or arm64:
 #                        docker build --tag gha-dispatcher:local --target prebuilt --file Dockerfile DIR
+#                        Without BuildKit, add --build-arg TARGETARCH=ARCH.
 
 # Needs cargo and a C compiler.
 ARG BUILDER_IMAGE=rust:1.95-bookworm

@@ -47,6 +47,8 @@ variable "memory" {
   default     = 128
 }
 
+# A config that is given here is part of the job, so a change of it is an upgrade and not a reload.
+# Either way it arrives as written, with any template syntax of its own.
 variable "config" {
   description = "The config's text. If empty, the item `config` of the Nomad variable nomad/jobs/<name>/dispatcher."
   type        = string

@@ -6,6 +6,7 @@ services:
     restart: always
     # Launches in flight finish first.
     stop_grace_period: 30s
+    # `host` reaches a proxy or a GitHub on the host's loopback.
     network_mode: ${DISPATCHER_NETWORK:-bridge}
     environment:
       GITHUB_TOKEN:

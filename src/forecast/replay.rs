@@ -1,6 +1,7 @@
 //! What comes next in a run, and when, if the rest goes as one precedent did.
 //!
-//! A job is taken to need every job that had ended when it was queued, on anyone's runners.
+//! A job is taken to need every job that had ended when it was queued, on anyone's runners. So it is
+//! not expected once any of those has failed, even an unrelated one, or if it has `if: always()`.
 
 use std::{
     cmp::Reverse,

@@ -42,6 +42,7 @@ statusPage:
 webhook:
   enabled: false
   port: 9471
+  # For /webhook alone.
   ingress:
     enabled: false
     host: ""
@@ -53,7 +54,7 @@ podMonitor:
   enabled: false
   labels: {}
 
-# Use the node's network. The ports above then open on the node.
+# Use the node's network. The ports above then open on the node, so an upgrade stops the old pod first.
 hostNetwork: false
 # Further environment variables, such as HTTPS_PROXY or overrides of the config, by name.
 env: {}

@@ -85,7 +85,7 @@ struct Placement {
 
 impl Tracked {
     fn observed(&self, runner: &RunnerId) -> Observed {
-        // Some versions of Nomad replace a drained allocation. The one that lives may have a job.
+        // Before 1.11, Nomad replaces a drained allocation. The one that lives may have a job.
         let allocation =
             self.allocations.values().min_by_key(|known| matches!(known.phase, Phase::Ended { .. }));
         let phase = match (allocation, self.is_over) {

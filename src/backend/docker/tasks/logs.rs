@@ -172,6 +172,7 @@ fn options(follow: bool) -> LogsOptions {
 }
 
 /// Docker stores a long line in pieces, and before version 23 it drops the newline after the last of them.
+/// That is restored only if more output follows, so a very last line of 16 KiB or more stays without one.
 #[derive(Default)]
 struct Joiner {
     is_in_long_line: bool,
