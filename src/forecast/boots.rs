@@ -51,6 +51,11 @@ impl Boots {
         *Vec::from(recent.clone()).select_nth_unstable(recent.len() / 2).1
     }
 
+    /// No shape's is longer.
+    pub fn longest(&self) -> Seconds {
+        self.recent.values().flatten().copied().max().unwrap_or(GUESS)
+    }
+
     fn end(&mut self, runner: &RunnerId, now: Instant) {
         let Some((shape, launched)) = self.under_way.remove(runner) else { return };
         let recent = self.recent.entry(shape).or_default();

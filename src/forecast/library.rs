@@ -39,7 +39,7 @@ impl Library {
     }
 
     /// Those of the run's workflow but for itself, the newest first, and their version.
-    pub fn precedents(&self, run: &Run) -> Option<(u64, impl Iterator<Item = &Precedent> + use<'_>)> {
+    pub fn precedents(&self, run: &Run) -> Option<(u64, impl Iterator<Item = &Precedent> + Clone + use<'_>)> {
         let (known, own) = (self.workflows.get(&run.origin.as_ref()?.workflow)?, (run.id, run.attempt));
         Some((known.version, known.precedents.iter().filter(move |it| (it.run, it.attempt) != own)))
     }

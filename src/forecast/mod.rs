@@ -25,6 +25,7 @@ use std::collections::BTreeMap;
 use boots::Boots;
 use clock::{Clock, Seconds};
 use library::Library;
+use precedent::Precedent;
 use prospect::Prospect;
 use run::Run;
 use tokio::time::Instant;
@@ -33,9 +34,9 @@ use crate::model::{Course, Expected, Fit, GitHubReport, Pools, Research, RunId, 
 
 /// How many runs are followed at once. Those beyond are not.
 const MAX_RUNS: usize = 2000;
-/// How many runs are replayed in one plan only because a precedent is new. All at once would take time
-/// that grows with the square of a workflow's runs.
-const REFRESHES: usize = 8;
+/// One plan goes on to replay runs that have no news until it has replayed this many jobs for them. A new
+/// precedent, or a reload, would otherwise hold up the loop for every run at once.
+const REFRESHED_JOBS: usize = 2000;
 /// How long a run whose jobs have all ended is followed, in case more come.
 const LINGER: Seconds = 60;
 /// For a run whose end we never hear of. No job outlasts this without a change.
@@ -47,14 +48,19 @@ pub struct Forecast {
     library: Library,
     boots: Boots,
     clock: Clock,
+    /// How often the pools have changed.
+    reloads: u64,
 }
 
 struct Followed {
     run: Run,
     heard: Seconds,
-    /// What is to come, and the version of the library that this rests on. Absent after news.
-    prospects: Option<(u64, Vec<Prospect>)>,
+    /// What is to come, the soonest first. Absent after news.
+    prospects: Option<(Basis, Vec<Prospect>)>,
 }
+
+/// The versions of a workflow's precedents and of the pools.
+type Basis = (u64, u64);
 
 impl Forecast {
     pub fn hear(&mut self, report: &GitHubReport, now: Instant) {
@@ -82,20 +88,26 @@ impl Forecast {
 
     /// The pools have changed.
     pub fn reconsider(&mut self) {
-        self.runs.values_mut().for_each(|followed| followed.prospects = None);
+        self.reloads += 1;
     }
 
     /// The jobs whose runners should be on their way by now, the soonest first.
     pub fn expect(&mut self, pools: &Pools, now: Instant) -> Vec<Expected> {
         let (time, mut expected) = (self.clock.at(now), Vec::new());
         self.runs.retain(|_, it| time < it.heard + if it.run.is_at_rest() { LINGER } else { SILENCE });
-        let mut refreshes = 0..REFRESHES;
+        let (mut refreshed, horizon) = (0, time + self.boots.longest());
         for Followed { run, prospects, .. } in self.runs.values_mut() {
             let Some((version, precedents)) = self.library.precedents(run) else { continue };
-            prospects.take_if(|(made_from, _)| *made_from != version && refreshes.next().is_some());
-            let (_, prospects) = prospects
-                .get_or_insert_with(|| (version, prospect::vote(run, precedents, pools, &self.boots)));
-            for prospect in prospects {
+            let basis = (version, self.reloads);
+            if prospects.take_if(|(old, _)| *old != basis && refreshed < REFRESHED_JOBS).is_some() {
+                refreshed += run.jobs() + precedents.clone().map(Precedent::jobs).sum::<usize>();
+            }
+            let (_, prospects) =
+                prospects.get_or_insert_with(|| (basis, prospect::vote(run, precedents, pools, &self.boots)));
+            // A plan must not pay for those that are far off, or over.
+            let near = prospects.partition_point(|prospect| prospect.may_be_due_by(horizon));
+            let lapsed = prospects.extract_if(..near, |prospect| prospect.has_lapsed_by(time)).count();
+            for prospect in &prospects[..near - lapsed] {
                 let Some(due) = prospect.due_by(time, self.boots.of(&prospect.shape)) else { continue };
                 expected.push((due, run.expected(prospect.labels.clone(), prospect.count)));
             }

@@ -37,6 +37,15 @@ pub struct Prospect {
 }
 
 impl Prospect {
+    /// False if none of its runners has to be online by `time`, whichever replays lapse.
+    pub fn may_be_due_by(&self, time: Seconds) -> bool {
+        self.windows[0].due <= time + MARGIN
+    }
+
+    pub fn has_lapsed_by(&self, time: Seconds) -> bool {
+        self.windows.iter().all(|window| window.until < time)
+    }
+
     /// When they are due, if runners that take `boot` should have been launched by `time`.
     pub fn due_by(&self, time: Seconds, boot: Seconds) -> Option<Seconds> {
         let mut open = self.windows.iter().filter(|window| time <= window.until);
@@ -46,6 +55,7 @@ impl Prospect {
 }
 
 /// All `precedents`, which come newest first, say when. Those most like the run say whether, and how many.
+/// The soonest comes first.
 pub fn vote<'a>(
     run: &Run,
     precedents: impl Iterator<Item = &'a Precedent>,
@@ -75,7 +85,9 @@ pub fn vote<'a>(
             windows,
         })
     });
-    prospects.collect()
+    let mut prospects = Vec::from_iter(prospects);
+    prospects.sort_by_key(|prospect| prospect.windows[0].due);
+    prospects
 }
 
 /// Indexes of the precedents that are most like the run.

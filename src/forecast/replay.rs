@@ -47,6 +47,8 @@ pub struct Replayer<'a> {
     boots: &'a Boots,
     /// The shape for each set of labels, if it is ours, and whether that starts ahead.
     fits: HashMap<Labels, Option<(ShapeName, bool)>>,
+    /// What each set of labels of the precedent in hand is in this run.
+    relabelled: HashMap<Labels, Labels>,
 }
 
 impl Window {
@@ -70,7 +72,7 @@ impl<'a> Replayer<'a> {
         let stages =
             run.stages().into_iter().filter(|legs| legs.iter().any(|leg| leg.status != JobStatus::Held));
         let arrived = stages.map(|legs| (legs[0].stage, legs)).collect();
-        Self { run, arrived, pools, boots, fits: HashMap::new() }
+        Self { run, arrived, pools, boots, fits: HashMap::new(), relabelled: HashMap::new() }
     }
 
     /// How many of the run's stages so far went another way in `precedent`.
@@ -83,6 +85,7 @@ impl<'a> Replayer<'a> {
     }
 
     pub fn replay(&mut self, precedent: &Precedent) -> Vec<NextStage> {
+        self.relabelled.clear();
         // The end of all that a stage needs: in this run, and in the precedent.
         let (mut needs, mut needs_ended) = (Window::OPEN, Seconds::MIN);
         let (mut open, mut next) = (BinaryHeap::new(), Vec::new());
@@ -137,7 +140,7 @@ impl<'a> Replayer<'a> {
         next: &mut Vec<NextStage>,
     ) -> Seconds {
         let waits = stage.asks.iter().map(|(labels, count)| {
-            let labels = labels.iter().map(|label| self.relabel(label, of)).collect();
+            let labels = self.relabel_all(labels, of);
             match self.fit(&labels) {
                 Some((shape, true)) => {
                     next.push(NextStage { stage: stage.name, labels, shape, count: *count, window });
@@ -148,6 +151,14 @@ impl<'a> Replayer<'a> {
             }
         });
         waits.max().unwrap_or_default()
+    }
+
+    fn relabel_all(&mut self, labels: &Labels, of: &Precedent) -> Labels {
+        self.relabelled.get(labels).cloned().unwrap_or_else(|| {
+            let own: Labels = labels.iter().map(|label| self.relabel(label, of)).collect();
+            self.relabelled.insert(labels.clone(), own.clone());
+            own
+        })
     }
 
     /// Where a pool's `*` stands for the precedent's run id, this run has its own. So it has its own

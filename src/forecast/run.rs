@@ -78,6 +78,10 @@ impl Run {
         self.open == 0
     }
 
+    pub fn jobs(&self) -> usize {
+        self.legs.len()
+    }
+
     /// In the order of their first jobs. None, if the run is too large.
     pub fn stages(&self) -> Vec<Vec<&Leg>> {
         let (mut places, mut stages) = (BTreeMap::new(), Vec::<Vec<&Leg>>::new());

@@ -196,6 +196,21 @@ fn each_run_s_workflow_and_each_workflow_s_history_is_asked_for_once() {
 }
 
 #[test]
+fn a_reload_reaches_large_runs_one_plan_after_another() {
+    let names = Vec::from_iter((1..run::MAX_JOBS_A_RUN).map(|leg| format!("test ({leg})")));
+    let mut lines = vec![("build", "ci", 0, 100)];
+    lines.extend(names.iter().map(|name| (&name[..], "ci", 100, 200)));
+    let mut world = World::after(&[&lines, &lines]);
+    (77..80).for_each(|run| world.hear(course(run, &lines, NOW, 0), 0));
+    assert_eq!(world.expected(95), ["999 x ci"; 3]);
+
+    let without_ahead = world.pools.iter().map(|pool| Pool { ahead: false, ..pool.clone() });
+    world.pools = Pools::new(without_ahead).unwrap();
+    world.forecast.reconsider();
+    assert_eq!([(); 3].map(|()| world.expected(95).len()), [2, 1, 0]);
+}
+
+#[test]
 fn memory_stays_within_its_limits() {
     let names = Vec::from_iter((0..=run::MAX_JOBS_A_RUN).map(|leg| format!("test ({leg})")));
     let legs = Vec::from_iter(names.iter().map(|name| (&name[..], "ci", 0, 1)));
