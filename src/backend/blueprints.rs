@@ -11,18 +11,18 @@ use serde_json::json;
 use super::{Dialect, Order, TaskOrder, Unsupported};
 use crate::{
     config::{self, Config},
-    jobspec::{Context, Jobspec},
-    model::{BackendKind, Fit, LabelPattern, OwnJobspec, Pool, RunnerId, Shape, Task, TaskRunId, short_hash},
+    jobspec::{self, Context, Jobspecs},
+    model::{BackendKind, Fit, LabelPattern, Pool, RunnerId, Shape, Task, TaskRunId, short_hash},
 };
 
 pub struct Blueprints {
     dispatcher: Arc<str>,
-    all: BTreeMap<(BackendKind, Option<OwnJobspec>), Blueprint>,
+    all: BTreeMap<BackendKind, Blueprint>,
 }
 
 struct Blueprint {
     dialect: Arc<dyn Dialect>,
-    jobspec: Jobspec,
+    jobspecs: Jobspecs,
 }
 
 impl Blueprints {
@@ -35,16 +35,15 @@ impl Blueprints {
                 let admitted = blueprint.dialect.admit(&shape.workload);
                 admitted.map_err(|unsupported| refusal("pool", shape, unsupported))?;
                 let text = blueprint.render(&config.owner.sample_runner(), &sample_fit(pool, shape))?;
-                blueprint.dialect.check(&text, &shape.workload).with_context(|| blueprint.place(shape))?;
+                blueprint.dialect.check(&text, &shape.workload).with_context(|| place(shape))?;
             }
         }
         for task in &config.tasks {
             let dialect = blueprints.compile(&task.shape, config)?.dialect.clone();
             let admitted = dialect.admit(&task.shape.workload).and_then(|()| dialect.admit_task(task));
             admitted.map_err(|unsupported| refusal("task", &task.shape, unsupported))?;
-            let place = blueprints.of(&task.shape)?.place(&task.shape);
             for order in blueprints.sample_orders(task)? {
-                dialect.check_task(&order).context(place.clone())?;
+                dialect.check_task(&order).with_context(|| place(&task.shape))?;
             }
         }
         Ok(blueprints)
@@ -86,36 +85,41 @@ impl Blueprints {
     }
 
     fn of(&self, shape: &Shape) -> Result<&Blueprint> {
-        let blueprint = self.all.get(&(shape.backend, shape.jobspec.clone()));
-        blueprint.ok_or_else(|| anyhow!("{} is not in this config", shape.name))
+        self.all.get(&shape.backend).ok_or_else(|| anyhow!("{} is not in this config", shape.name))
     }
 
     fn compile(&mut self, shape: &Shape, config: &Config) -> Result<&Blueprint> {
-        Ok(match self.all.entry((shape.backend, shape.jobspec.clone())) {
+        let blueprint = match self.all.entry(shape.backend) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
                 let dialect = super::dialect(shape.backend, config);
-                let jobspec = Jobspec::compile(dialect.template(), shape.jobspec.as_ref())?;
-                entry.insert(Blueprint { dialect, jobspec })
+                entry.insert(Blueprint { jobspecs: Jobspecs::new(dialect.template())?, dialect })
             }
-        })
+        };
+        shape.jobspec.iter().try_for_each(|own| blueprint.jobspecs.add(own))?;
+        Ok(blueprint)
     }
 }
 
 impl Blueprint {
     fn render(&self, runner: &RunnerId, fit: &Fit) -> Result<String> {
         let context = Context::of_runner(runner, fit, |of| self.dialect.additions(&fit.shape.workload, of));
-        self.jobspec.render(&context).with_context(|| format!("cannot render {}", fit.shape.name))
+        self.render_shape(&fit.shape, context)
     }
 
     fn render_task(&self, id: &str, task: &Task) -> Result<String> {
         let context = Context::of_task(id, task, |of| self.dialect.additions(&task.shape.workload, of));
-        self.jobspec.render(&context).with_context(|| format!("cannot render {}", task.name))
+        self.render_shape(&task.shape, context)
     }
 
-    fn place(&self, shape: &Shape) -> String {
-        format!("{}, rendered for {}", self.jobspec.name(), shape.name)
+    fn render_shape(&self, shape: &Shape, context: Context) -> Result<String> {
+        let text = self.jobspecs.render(shape.jobspec.as_ref(), context);
+        text.with_context(|| format!("cannot render {}", shape.name))
     }
+}
+
+fn place(shape: &Shape) -> String {
+    format!("{}, rendered for {}", jobspec::name(shape.jobspec.as_ref()), shape.name)
 }
 
 /// A runner of `shape`, with a made-up value for each `*`.

@@ -18,6 +18,7 @@ mod source;
 mod standby;
 mod table;
 mod task;
+mod text;
 mod warm;
 
 use std::{
@@ -33,10 +34,11 @@ pub use kubernetes::Kubernetes;
 pub use nomad::{Nomad, NomadAddress};
 pub use process::Process;
 pub use schema::schema;
+pub use source::Error;
 use source::Source;
-pub use source::{Error, hidden_cause, read as read_text};
 pub use standby::Standby;
 use table::Table;
+pub use text::{hidden_cause, read as read_text};
 
 use crate::model::{BackendKind, Limits, Owner, Pools, SecretSource, Task};
 
@@ -71,7 +73,7 @@ pub struct Config {
 
 impl Config {
     pub fn load(path: &Path, environment: Environment) -> Result<Self, Error> {
-        Self::parse(&source::read(path).map_err(Error::unplaced)?, path, environment)
+        Self::parse(&read_text(path).map_err(Error::unplaced)?, path, environment)
     }
 
     /// Reads `text` as if it were the file at `path`.

@@ -5,10 +5,10 @@ use std::{collections::BTreeSet, path::PathBuf};
 use serde::Deserialize;
 use serde_json::{Map, json};
 
-use super::{Error, dind, source, table::Table};
+use super::{Error, dind, table::Table};
 use crate::model::{
-    BackendKind, Container, JIT_CONFIG_VARIABLE, MountSource, OwnJobspec, Shape, ShapeName, Value, Workload,
-    is_env_name, short_hash,
+    BackendKind, Container, JIT_CONFIG_VARIABLE, MountSource, Shape, ShapeName, Value, Workload, is_env_name,
+    short_hash,
 };
 
 const OFFICIAL_IMAGE: &str = "ghcr.io/actions/actions-runner:latest";
@@ -67,11 +67,8 @@ pub(super) fn read_for(
 
     let backend =
         choose_backend(backend, backends.configured).map_err(|problem| table.error("backend", problem))?;
-    let jobspec = jobspec
-        .map(|path| table.source.directory().join(path))
-        .map(|path| source::read(&path).map(|text| OwnJobspec { path, text: text.into() }))
-        .transpose()
-        .map_err(|problem| table.error("jobspec", problem))?;
+    let jobspec = jobspec.map(|path| table.source.jobspec(&path)).transpose();
+    let jobspec = jobspec.map_err(|problem| table.error("jobspec", problem))?;
 
     if !workload.main.name.is_empty() {
         return Err(table.error("name", "unknown key `name`").with_fix("the table's head is its name"));
@@ -118,7 +115,10 @@ fn choose_backend(named: Option<BackendKind>, configured: &[BackendKind]) -> Res
 }
 
 fn render_image(template: &str, vars: &Map<String, serde_json::Value>) -> Result<String, String> {
-    let image = crate::jobspec::render_plain(template, &json!({ "vars": vars }))?;
+    let image = match template.contains("{{") {
+        true => crate::jobspec::render_plain(template, &json!({ "vars": vars }))?,
+        false => template.into(),
+    };
     let is_reference = |byte: u8| byte.is_ascii_alphanumeric() || b"._-/:@[]".contains(&byte);
     if image.is_empty() || !image.bytes().all(is_reference) {
         return Err(format!("{image:?} is not the name of an image"));

@@ -1,15 +1,25 @@
 //! The text that a config comes from, and errors that point into it.
 
-use std::{cell::Cell, fmt, io::Read, ops::Range, path::Path};
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    fmt,
+    ops::Range,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use toml::{
     Spanned,
     de::{DeTable, DeValue},
 };
 
-use super::environment::Override;
+use super::{
+    environment::Override,
+    text::{self, hidden_cause},
+};
+use crate::model::OwnJobspec;
 
-const MAX_FILE_BYTES: u64 = 1 << 20;
 /// Each shape has its own copy of its pool's keys and jobspec.
 const MAX_SHAPE_BYTES: usize = 32 << 20;
 const MAX_DEPTH: usize = 32;
@@ -36,24 +46,6 @@ impl Error {
     }
 }
 
-/// Reads a config, a jobspec or a workflow, the same whichever system's editor saved it.
-pub fn read(path: &Path) -> Result<String, String> {
-    let mut text = String::new();
-    std::fs::File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text))
-        .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-    if text.len() as u64 > MAX_FILE_BYTES {
-        return Err(format!("{} is larger than the limit of 1 MiB", path.display()));
-    }
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-/// What to add to a syntax error in `text`, if it may have a cause that no editor shows.
-pub fn hidden_cause(text: &str) -> String {
-    let line = text.lines().position(|line| line.contains('\u{a0}'));
-    line.map(|at| format!(" (line {} has a no-break space)", at + 1)).unwrap_or_default()
-}
-
 /// A file and its overrides. Offsets past the end of the text stand for the overrides, one each, so
 /// that every value can say where it came from.
 pub(super) struct Source<'a> {
@@ -62,12 +54,13 @@ pub(super) struct Source<'a> {
     line_starts: Vec<usize>,
     overrides: Vec<Override>,
     shape_bytes: Cell<usize>,
+    jobspecs: RefCell<BTreeMap<PathBuf, Arc<str>>>,
 }
 
 impl<'a> Source<'a> {
     pub fn new(path: &'a Path, text: &'a str, overrides: Vec<Override>) -> Self {
         let line_starts = [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
-        Self { path, text, line_starts, overrides, shape_bytes: Cell::new(0) }
+        Self { path, text, line_starts, overrides, shape_bytes: Cell::new(0), jobspecs: RefCell::default() }
     }
 
     /// Refuses a config that its choices multiply beyond reason.
@@ -77,6 +70,15 @@ impl<'a> Source<'a> {
             ..=MAX_SHAPE_BYTES => Ok(()),
             _ => Err("the shapes, each with its keys and jobspec, pass the limit of 32 MiB in all"),
         }
+    }
+
+    /// Each file is read once, so that all its shapes have the same text.
+    pub fn jobspec(&self, path: &Path) -> Result<OwnJobspec, String> {
+        let (path, mut known) = (self.directory().join(path), self.jobspecs.borrow_mut());
+        if !known.contains_key(&path) {
+            known.insert(path.clone(), text::read(&path)?.into());
+        }
+        Ok(OwnJobspec { text: known[&path].clone(), path })
     }
 
     pub fn directory(&self) -> &Path {

@@ -1,13 +1,13 @@
 //! Handlebars recurses as deep as a template asks, and for as long. These limits turn an overflow of
 //! the stack, or a hang, into an error.
 
-use std::cell::Cell;
+use std::{cell::Cell, sync::LazyLock};
 
 use handlebars::{
     Context, Decorator, Handlebars, RenderContext, RenderError, RenderErrorReason, Template,
     template::TemplateElement,
 };
-use serde::Serialize;
+use serde_json::Value;
 
 const MAX_DEPTH: usize = 32;
 const MAX_BLOCKS: usize = 20_000;
@@ -21,22 +21,29 @@ thread_local! {
 /// A mistake in a template, and its line.
 pub type Mistake = (Option<usize>, String);
 
-pub fn register(registry: &mut Handlebars, name: &str, text: &str) -> Result<(), Mistake> {
+/// It takes only templates from [`compile`].
+pub fn registry() -> Handlebars<'static> {
+    let mut registry = Handlebars::new();
+    registry.set_strict_mode(true);
+    registry.register_decorator("enter-block", Box::new(enter));
+    registry.register_decorator("leave-block", Box::new(leave));
+    registry
+}
+
+pub fn compile(name: &str, text: &str) -> Result<Template, Mistake> {
+    static MARKS: LazyLock<Template> =
+        LazyLock::new(|| Template::compile("{{*enter-block}}{{*leave-block}}").expect("this is a template"));
     check_nesting(text)?;
     let mut template = Template::compile_with_name(text, name.into())
         .map_err(|error| (error.pos().map(|(line, _)| line), error.reason().to_string()))?;
-    registry.register_decorator("enter-block", Box::new(enter));
-    registry.register_decorator("leave-block", Box::new(leave));
-    let marks = Template::compile("{{*enter-block}}{{*leave-block}}").expect("this is a template").elements;
-    mark_blocks(&mut template, &marks);
-    registry.register_template(name, template);
-    Ok(())
+    mark_blocks(&mut template, &MARKS.elements);
+    Ok(template)
 }
 
-pub fn render(registry: &Handlebars, name: &str, data: &impl Serialize) -> Result<String, RenderError> {
+pub fn render(registry: &Handlebars, key: &str, data: Value) -> Result<String, RenderError> {
     BLOCKS.set((0, 0));
     let mut output = Bounded(Vec::new());
-    registry.render_to_write(name, data, &mut output)?;
+    registry.render_with_context_to_write(key, &data.into(), &mut output)?;
     Ok(String::from_utf8_lossy(&output.0).into_owned())
 }
 

@@ -1,11 +1,9 @@
 //! What a template can see. It has the names of secrets, and no way to their values.
 
-use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use crate::model::{self, Container, Fit, RunnerId, Shape, Task};
 
-#[derive(Serialize)]
 pub struct Context(Map<String, Value>);
 
 impl Context {
@@ -32,16 +30,24 @@ impl Context {
         let sidecars: Vec<_> =
             workload.sidecars.iter().map(|sidecar| container(sidecar, "is_sidecar")).collect();
         let runner = container(&workload.main, "is_runner");
-        let whole = json!({
-            "containers": init.iter().chain(&sidecars).chain([&runner]).collect::<Vec<_>>(),
-            "init": init,
-            "sidecars": sidecars,
-            "runner": runner,
-        });
+        let containers = [&init[..], &sidecars, std::slice::from_ref(&runner)].concat();
+        // Not with `json!`, which would copy each.
+        let whole = Value::from_iter([
+            ("containers", Value::from(containers)),
+            ("init", init.into()),
+            ("sidecars", sidecars.into()),
+            ("runner", runner.clone().into()),
+        ]);
         let mut context =
             merged([json!(workload), json!(workload.placement), runner.into(), whole, additions(None)]);
         context.retain(|key, _| !["main", "placement"].contains(&key.as_str()));
         Self(context)
+    }
+}
+
+impl From<Context> for Value {
+    fn from(context: Context) -> Self {
+        context.0.into()
     }
 }
 

@@ -36,49 +36,56 @@ impl Error {
     }
 }
 
-/// A compiled template.
-pub struct Jobspec {
-    registry: Handlebars<'static>,
-    name: String,
-}
+/// One backend's templates, compiled: the built-in one, and the operator's own, which share it.
+pub struct Jobspecs(Handlebars<'static>);
 
-impl Jobspec {
-    pub fn compile(built_in: Template, own: Option<&OwnJobspec>) -> Result<Self, Error> {
-        let format = built_in.format;
-        let mut registry = Handlebars::new();
-        registry.set_strict_mode(true);
+impl Jobspecs {
+    pub fn new(built_in: Template) -> Result<Self, Error> {
+        let (format, mut registry) = (built_in.format, bounds::registry());
         registry.register_escape_fn(move |text| format.escape(text));
         registry.register_helper("literal", Box::new(whole_value(move |value| format.literal(value))));
         registry.register_helper("verbatim", Box::new(whole_value(move |value| format.verbatim(value))));
-
-        let own = own.map(|own| (own.path.display().to_string(), &*own.text));
-        let mut main = String::new();
-        for (name, text) in [(BUILT_IN.to_owned(), built_in.text)].into_iter().chain(own) {
-            bounds::register(&mut registry, &name, text)
-                .map_err(|(line, problem)| Error::new(&name, line, problem))?;
-            main = name;
-        }
-        Ok(Self { registry, name: main })
+        let mut jobspecs = Self(registry);
+        jobspecs.compile(None, built_in.text)?;
+        Ok(jobspecs)
     }
 
-    pub fn name(&self) -> &str {
-        &self.name
+    pub fn add(&mut self, own: &OwnJobspec) -> Result<(), Error> {
+        if self.0.has_template(&key(Some(own))) { Ok(()) } else { self.compile(Some(own), &own.text) }
     }
 
-    pub fn render(&self, context: &Context) -> Result<String, Error> {
-        bounds::render(&self.registry, &self.name, context).map_err(|error| {
-            Error::new(error.template_name.as_ref().unwrap_or(&self.name), error.line_no, error.reason())
+    /// `own` must have been added.
+    pub fn render(&self, own: Option<&OwnJobspec>, context: Context) -> Result<String, Error> {
+        bounds::render(&self.0, &key(own), context.into()).map_err(|error| {
+            Error::new(error.template_name.as_ref().unwrap_or(&name(own)), error.line_no, error.reason())
         })
     }
+
+    fn compile(&mut self, own: Option<&OwnJobspec>, text: &str) -> Result<(), Error> {
+        let name = name(own);
+        let template =
+            bounds::compile(&name, text).map_err(|(line, problem)| Error::new(&name, line, problem))?;
+        self.0.register_template(&key(own), template);
+        Ok(())
+    }
+}
+
+/// For errors.
+pub fn name(own: Option<&OwnJobspec>) -> String {
+    own.map_or(BUILT_IN.into(), |own| own.path.display().to_string())
+}
+
+/// An own jobspec has a key that is no partial's name, so that it cannot turn up in another.
+fn key(own: Option<&OwnJobspec>) -> String {
+    own.map_or(BUILT_IN.into(), |own| format!("[{:?}]", own.path))
 }
 
 /// Renders a template that is no document, and so escapes nothing.
 pub fn render_plain(template: &str, data: &Value) -> Result<String, String> {
-    let mut registry = Handlebars::new();
-    registry.set_strict_mode(true);
+    let mut registry = bounds::registry();
     registry.register_escape_fn(handlebars::no_escape);
-    bounds::register(&mut registry, "", template).map_err(|(_, problem)| problem)?;
-    bounds::render(&registry, "", data).map_err(|error| error.reason().to_string())
+    registry.register_template("", bounds::compile("", template).map_err(|(_, problem)| problem)?);
+    bounds::render(&registry, "", data.clone()).map_err(|error| error.reason().to_string())
 }
 
 /// A helper that writes its one argument as a complete value, quotes and brackets included.

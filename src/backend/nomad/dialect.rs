@@ -77,6 +77,7 @@ impl Dialect for NomadDialect {
             // unlike a group's needs no CNI plugins, only once that exists.
             let joins_runner = driver == Driver::Docker && !workload.host_network;
             let follows = joins_runner || !workload.init.is_empty();
+            let checks = workload.containers().flat_map(|container| &container.checks);
             return json!({
                 "sidecar_hook": if follows { "poststart" } else { "prestart" },
                 "namespace": self.namespace,
@@ -84,7 +85,7 @@ impl Dialect for NomadDialect {
                 "is_docker": driver == Driver::Docker,
                 "gpu_device": format!("{}/gpu", vendor.trim_end_matches(".com")),
                 "host_volumes": host_volumes(workload),
-            "checked_ports": workload.containers().flat_map(|container| &container.checks).filter_map(port).collect::<BTreeSet<_>>(),
+                "checked_ports": checks.filter_map(port).collect::<BTreeSet<_>>(),
             });
         };
         let words: Vec<&String> = container.command.iter().chain(&container.args).collect();
@@ -101,7 +102,7 @@ impl Dialect for NomadDialect {
             "account": account,
             "env": env,
             "binds": binds(container, workload),
-        "checks": container.checks.iter().map(check).collect::<Vec<_>>(),
+            "checks": container.checks.iter().map(check).collect::<Vec<_>>(),
         })
     }
 
@@ -219,10 +220,9 @@ fn port(check: &Check) -> Option<u16> {
 
 fn check(check: &Check) -> Value {
     let time = |duration: Duration| format!("{}ms", duration.as_millis());
-
     json!({
         "port": port(check),
-    "http": http(check),
+        "http": http(check),
         "is_https": matches!(check.probe, Probe::Https(_)),
         "delay": time(check.delay),
         "interval": time(check.interval),
