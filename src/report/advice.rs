@@ -5,8 +5,9 @@ use super::{
     Outlook::{self, Delayed, Elsewhere, Stuck, Underway},
 };
 use crate::{
-    model::{Misfit, NoFit},
+    model::NoFit,
     plan::{Progress, Reason},
+    workflows::mend_labels,
 };
 
 const NOTHING: &str = "nothing to do";
@@ -48,6 +49,9 @@ pub fn explain(reason: &Reason) -> Explanation {
 fn advise(reason: &Reason) -> String {
     match reason {
         Reason::Held => "approve it on GitHub, or let the run ahead of it end".into(),
+        Reason::NoFit(NoFit { is_foreign: true, .. }) => {
+            "nothing to do if it is meant for other runners; else correct its `runs-on`".into()
+        }
         Reason::NoFit(no_fit) => mend_labels(no_fit),
         Reason::Exposed { pool, .. } => {
             format!(
@@ -82,21 +86,5 @@ fn advise(reason: &Reason) -> String {
             }
         }
         .into(),
-    }
-}
-
-fn mend_labels(NoFit { nearest, misfit, is_foreign }: &NoFit) -> String {
-    match misfit {
-        _ if *is_foreign => {
-            "nothing to do if it is meant for other runners; else correct its `runs-on`".into()
-        }
-        Misfit::NoLabels => "give the job labels in `runs-on`".into(),
-        Misfit::NotOffered(label) => {
-            format!("correct the job's `runs-on`, or add `{label}` to `pools.{nearest}.labels`")
-        }
-        Misfit::UnsafeValue(_) => "change that value in the job's `runs-on`".into(),
-        Misfit::TwoPicks(..) => "keep only one of the two in the job's `runs-on`".into(),
-        Misfit::NotAsked(label) => format!("add `{label}` to the job's `runs-on`"),
-        Misfit::TooManyLabels => "take labels from the job's `runs-on`, or from the pool".into(),
     }
 }

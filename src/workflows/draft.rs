@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Asked, Demand, Survey};
+use super::{Demand, Survey};
 use crate::model::{Architecture, Finding, LabelPattern};
 
 /// One pool's labels, and its choices by key.
@@ -11,8 +11,8 @@ type Pools = BTreeMap<BTreeSet<String>, BTreeMap<String, BTreeSet<String>>>;
 /// The tables, and the jobs that they leave out. With no job to go by, one pool serves `self-hosted`.
 pub fn draft_pools(survey: &Survey) -> (String, Vec<Finding>) {
     let wanted = || survey.demands.iter().filter(|demand| !demand.is_occasional && !demand.looks_hosted());
-    let known: BTreeSet<&Asked> =
-        wanted().flat_map(|demand| &demand.labels).filter(|label| label.prefix().is_none()).collect();
+    let fixed = wanted().flat_map(|demand| &demand.labels).filter(|label| label.prefix().is_none());
+    let known: BTreeSet<&str> = fixed.map(|label| label.0.as_str()).collect();
     let (mut sets, mut findings) = (BTreeSet::new(), survey.findings.clone());
     for demand in wanted() {
         match patterns(demand, &known) {
@@ -24,10 +24,14 @@ pub fn draft_pools(survey: &Survey) -> (String, Vec<Finding>) {
     if sets.is_empty() {
         sets.insert(["self-hosted".into(), "linux".into()].into());
     }
-    let (pools, mut names) = (arrange(&sets), BTreeSet::new());
+    let pools = arrange(&sets);
+    let common = pools.keys().cloned().reduce(|common, labels| &common & &labels).unwrap_or_default();
+    let (mut names, mut namesakes) = (BTreeSet::new(), BTreeMap::new());
     let tables = pools.iter().enumerate().map(|(index, (labels, choices))| {
-        let stem = name(labels, &pools);
-        let mut candidates = [stem.clone()].into_iter().chain((2..).map(|count| format!("{stem}-{count}")));
+        let stem = name(labels.difference(&common));
+        let counts = namesakes.entry(stem.clone()).or_insert(1..);
+        let mut candidates =
+            counts.map(|count| if count == 1 { stem.clone() } else { format!("{stem}-{count}") });
         let name = candidates.find(|name| names.insert(name.clone())).unwrap_or_default();
         table(&name, labels, choices, index == 0)
     });
@@ -35,7 +39,7 @@ pub fn draft_pools(survey: &Survey) -> (String, Vec<Finding>) {
 }
 
 /// The labels that a pool needs for `demand`, or why there can be none.
-fn patterns(demand: &Demand, known: &BTreeSet<&Asked>) -> Result<BTreeSet<String>, String> {
+fn patterns(demand: &Demand, known: &BTreeSet<&str>) -> Result<BTreeSet<String>, String> {
     if demand.needs_another_system() {
         return Err("the dispatcher starts Linux runners".into());
     }
@@ -47,9 +51,10 @@ fn patterns(demand: &Demand, known: &BTreeSet<&Asked>) -> Result<BTreeSet<String
             // Other jobs show what an unresolved value may be.
             Some(prefix)
                 if label.sample().is_none()
-                    && let Some(like) = known.iter().find(|other| other.0.starts_with(prefix)) =>
+                    && let Some(like) =
+                        known.range(prefix..).next().filter(|next| next.starts_with(prefix)) =>
             {
-                like.0.clone()
+                like.to_string()
             }
             Some(prefix) => format!("{prefix}*"),
         };
@@ -99,8 +104,7 @@ fn arrange(sets: &BTreeSet<BTreeSet<String>>) -> Pools {
 }
 
 /// After the labels that tell it from the other pools.
-fn name(labels: &BTreeSet<String>, pools: &Pools) -> String {
-    let own = labels.iter().filter(|label| !pools.keys().all(|other| other.contains(*label)));
+fn name<'a>(own: impl Iterator<Item = &'a String>) -> String {
     let words = own.flat_map(|label| {
         split(label)
             .map_or(label.as_str(), |(_, value)| value)

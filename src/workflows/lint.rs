@@ -1,34 +1,38 @@
 //! Holds what workflows ask for against a config's pools.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
-use super::{Demand, Survey};
+use super::{
+    Demand, Survey, mend_labels,
+    overlap::{Served, overlaps},
+};
 use crate::{
     config::Config,
-    model::{Finding, Fit, Labels, Misfit, NoFit, Pools, Verdict},
+    model::{Finding, Labels, Misfit, NoFit, Pools, Verdict},
 };
-
-/// Jobs that are served, by their labels.
-type Served<'a> = BTreeMap<Labels, (Fit, Vec<&'a Demand>)>;
 
 /// From the mildest finding to the gravest.
 pub fn lint(survey: &Survey, config: &Config) -> Vec<Finding> {
     let (mut findings, mut served) = (survey.findings.clone(), Served::new());
+    // Many jobs ask for the same, and each answer takes a look at every pool.
+    let (mut fits, mut chances) = (HashMap::new(), HashMap::new());
     for demand in &survey.demands {
         let unresolved = demand
             .unresolved()
             .map(|label| Finding::note(format!("`{label}`"), "only a run can resolve this label"));
         let mut found: Vec<_> = unresolved.collect();
         let labels = demand.known_labels();
-        match config.pools.fit(&labels) {
-            _ if !found.is_empty() && may_fit(&config.pools, &labels) => {}
+        let is_undecided = !found.is_empty()
+            && *chances.entry(labels.clone()).or_insert_with(|| may_fit(&config.pools, &labels));
+        match &*fits.entry(labels.clone()).or_insert_with(|| config.pools.fit(&labels)) {
+            _ if is_undecided => {}
             Err(_) if demand.looks_hosted() => found.push(Finding::passed("left to GitHub's own runners")),
             _ if let Some(finding) = other_group(demand, config) => found.push(finding),
             Ok(fit) => {
                 found.push(Finding::passed(format!("served by pool `{}`", fit.shape.name.pool)));
-                served.entry(labels).or_insert((fit, Vec::new())).1.push(demand);
+                served.entry(labels).or_insert((fit.clone(), Vec::new())).1.push(demand);
             }
-            Err(no_fit) => found.push(unserved(demand, &no_fit)),
+            Err(no_fit) => found.push(unserved(demand, no_fit)),
         }
         findings.extend(found.into_iter().map(|finding| finding.at(&demand.place)));
     }
@@ -71,13 +75,9 @@ fn unserved(demand: &Demand, no_fit: &NoFit) -> Finding {
     }
     let fix = match &no_fit.misfit {
         Misfit::NotOffered(_) if demand.is_tied_to_run() => {
-            "add the label to a pool, with a `*` for a part that changes with each run"
+            "add the label to a pool, with a `*` for a part that changes with each run".into()
         }
-        Misfit::NotOffered(_) => {
-            "add the label to a pool's `labels` or `choices`, or take it out of `runs-on`"
-        }
-        Misfit::NotAsked(_) => "add the label to `runs-on`, or move it from `require` to `labels`",
-        _ => "change the job's `runs-on`",
+        _ => mend_labels(no_fit),
     };
     let may_be_anothers =
         no_fit.is_foreign && !demand.labels.iter().any(|label| label.0.contains("self-hosted"));
@@ -89,26 +89,4 @@ fn unserved(demand: &Demand, no_fit: &NoFit) -> Finding {
         ),
         false => Finding { verdict: Verdict::Failed, ..Finding::warning(demand.written(), no_fit, fix) },
     }
-}
-
-/// Jobs that can take a runner of another shape, which was launched for another job.
-fn overlaps(served: &Served) -> Vec<Finding> {
-    let can_meet = |taker: &Demand, other: &Demand| {
-        let runs = taker.started_by.as_ref().zip(other.started_by.as_ref());
-        !taker.is_tied_to_run() || runs.is_none_or(|(one, other)| one == other)
-    };
-    let mut findings = Vec::new();
-    for (labels, (own, takers)) in served {
-        let tempting =
-            served.values().filter(|(fit, _)| fit.shape.name != own.shape.name && fit.labels.serve(labels));
-        for (fit, others) in tempting {
-            for taker in takers.iter().filter(|taker| others.iter().any(|other| can_meet(taker, other))) {
-                let detail =
-                    format!("these jobs can take a runner of {}, launched for another job", fit.shape.name);
-                let fix = "have them ask for a label that those runners lack, such as a choice of their own";
-                findings.push(Finding::warning(taker.written(), detail, fix).at(&taker.place));
-            }
-        }
-    }
-    findings
 }

@@ -1,8 +1,9 @@
-use std::fs;
+use std::{cell::Cell, fs};
 
 use proptest::{prelude::*, test_runner::RngSeed};
+use serde_json::Value;
 
-use super::*;
+use super::{expression::Scope, *};
 use crate::{
     config::{Config, Environment},
     daemon::Setup,
@@ -234,6 +235,27 @@ fn a_job_can_take_a_larger_runner_unless_a_run_id_keeps_them_apart() {
     };
     let run = "'run=${{ github.run_id }}'";
     assert_eq!([count("ci", false), count(run, true), count(run, false)], [1, 1, 0]);
+}
+
+#[test]
+fn of_many_shapes_whose_runners_a_job_can_take_ten_are_named() {
+    let each = |line: &dyn Fn(usize) -> String| String::from_iter((10..40).map(line));
+    let pools = each(&|at| format!("[pools.p{at}]\nlabels = ['ci', 'p{at}']\n"));
+    let jobs = each(&|at| format!("  j{at}: {{ runs-on: [ci, p{at}] }}\n"));
+    let found = problems(&survey(&format!("on: push\njobs:\n{jobs}  any: {{ runs-on: ci }}")), &pools);
+    let shapes = ["19 more shapes".into()].into_iter().chain((11..=20).map(|at| format!("p{at}")));
+    let warning = |shape: String| {
+        (Verdict::Warning, format!("[ci]: these jobs can take a runner of {shape}, launched for another job"))
+    };
+    assert_eq!(found, Vec::from_iter(shapes.map(warning)));
+}
+
+#[test]
+fn events_without_inputs_cost_no_more_steps_than_one() {
+    let events = Vec::from_iter((0..5000).map(|at| format!("e{at}"))).join(", ");
+    let matrix = Vec::from_iter((0..256).map(|leg| leg.to_string())).join(", ");
+    let job = format!("{{ runs-on: ci, strategy: {{ matrix: {{ leg: [{matrix}] }} }} }}");
+    assert_eq!(sets(&survey(&format!("on: [{events}]\njobs: {{ build: {job} }}"))), ["[ci]"]);
 }
 
 #[test]
