@@ -41,7 +41,7 @@ pub async fn dozen() -> String {
 pub async fn fleet() -> String {
     let cluster = Cluster::private("").await;
     let rig = Rig::without_nodes(&cluster).await;
-    fill(&rig).await;
+    fill(&rig, FLEET).await;
     let dispatcher = rig.start(Source::Poll).await;
     // Long enough for every page of GitHub's, and a second listing of Nomad's.
     sleep(Duration::from_secs(75)).await;
@@ -51,11 +51,11 @@ pub async fn fleet() -> String {
 
 /// Registering so many would take half an hour, so the dispatcher finds them, as after a restart.
 /// Each has a queued job, and waits for a node.
-pub async fn fill(rig: &Rig) {
+pub async fn fill(rig: &Rig, runners: usize) {
     let setup = rig.setup(Source::Poll, 0);
     let config = Config::load(&setup.config_path(), rig.nomad().env().into_iter().collect()).unwrap();
     let profile = config.pools.fit(&[LABEL].into_iter().collect()).unwrap().profile();
-    for _ in 0..FLEET {
+    for _ in 0..runners {
         rig.github.register(OURS, config.owner.new_runner().as_str(), &[LABEL]).unwrap();
     }
     let floor = Floor::new(rig).await;
@@ -67,7 +67,7 @@ pub async fn fill(rig: &Rig) {
         job
     });
     stream::iter(jobs).for_each_concurrent(32, |job| floor.submit(job)).await;
-    rig.queue(OURS, "job", FLEET);
+    rig.queue(OURS, "job", runners);
 }
 
 fn peak_memory(dispatcher: &Dispatcher) -> String {

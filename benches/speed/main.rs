@@ -4,8 +4,10 @@
 
 mod ahead;
 mod burst;
+mod commands;
 mod floor;
 mod footprint;
+mod forecast;
 mod handover;
 mod latency;
 mod observing;
@@ -52,6 +54,9 @@ async fn main() {
     add("memory/dozen".into(), footprint::dozen().boxed_local());
     add("memory/fleet".into(), footprint::fleet().boxed_local());
     add("observing/fleet".into(), observing::fleet().boxed_local());
+    add("forecast/many".into(), forecast::many().boxed_local());
+    add("forecast/large".into(), forecast::large().boxed_local());
+    scenarios.extend(commands::scenarios());
 
     // Cargo adds `--bench`, and nothing under `cargo test`.
     let (flags, words): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|word| word.starts_with("--"));

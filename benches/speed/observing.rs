@@ -17,7 +17,7 @@ const SAMPLES: usize = 15;
 pub async fn fleet() -> String {
     let cluster = Cluster::private("").await;
     let rig = Rig::without_nodes(&cluster).await;
-    fill(&rig).await;
+    fill(&rig, FLEET).await;
     let dispatcher = rig.start(Source::Webhook).await;
     let (http, address) =
         (reqwest::Client::builder().no_proxy().build().unwrap(), dispatcher.address("listen").await);
