@@ -7,7 +7,7 @@ use std::{
 
 use serde::Deserialize;
 
-use super::{Environment, Error, table::Table};
+use super::{Environment, Error, names::is_dns_label, table::Table};
 
 const POD_NAMESPACE_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 
@@ -44,9 +44,7 @@ impl Kubernetes {
                 .or_else(|| namespace_of_pod(environment))
                 .unwrap_or_else(|| "default".into()),
         };
-        let is_allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
-        let is_label = namespace.bytes().all(is_allowed) && namespace.trim_matches('-') == namespace;
-        if !(1..=63).contains(&namespace.len()) || !is_label {
+        if !is_dns_label(&namespace, 63) {
             let error = table.error("namespace", format!("{namespace:?} cannot name a namespace"));
             return Err(error
                 .with_fix("use up to 63 lower-case letters, digits and dashes, with no dash at either end"));

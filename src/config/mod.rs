@@ -1,14 +1,17 @@
 //! TOML in, a checked [`Config`] out.
 
+mod choices;
 mod dind;
 mod docker;
 mod environment;
 mod git;
 mod github;
+mod hints;
 mod kubernetes;
 mod lane;
 mod layer;
 mod limits;
+mod names;
 mod nomad;
 mod pool;
 mod process;
@@ -167,7 +170,7 @@ impl Config {
         self.tasks.iter().find(|task| *task.name == *name).ok_or_else(|| {
             let fix = match self.tasks.is_empty() {
                 true => "add a table such as [tasks.prune]".into(),
-                false => table::suggest(name, self.tasks.iter().map(|task| &*task.name)),
+                false => hints::suggest(name, self.tasks.iter().map(|task| &*task.name)),
             };
             Error::unplaced(format!("there is no task {name:?}")).with_fix(fix)
         })

@@ -1,19 +1,19 @@
-//! `[pools.NAME]` and its choices.
+//! `[pools.NAME]`.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde::Deserialize;
 
 use super::{
-    Error, GitHub, Watch, lane, layer,
+    Error, GitHub, Watch,
+    choices::{MAX_SHAPES, read_group, ways_to_pick},
+    lane, layer,
+    names::is_plain,
     shape::{self, Backends},
     table::Table,
     warm,
 };
 use crate::model::{self, ChoiceGroup, Fallback, Label, LabelPattern, Pool, Shape, ShapeName, Size};
-
-/// In all pools together. Each shape is built and rendered when the config loads.
-const MAX_SHAPES: usize = 2000;
 
 #[derive(Deserialize)]
 #[serde(default)]
@@ -55,14 +55,6 @@ impl Default for Keys {
     }
 }
 
-/// One label of a group, and the keys that it sets.
-struct Choice<'a> {
-    label: Label,
-    is_default: bool,
-    max: Option<usize>,
-    keys: Table<'a>,
-}
-
 pub(super) fn read_all(pools: Table, backends: Backends, github: &GitHub) -> Result<Vec<Pool>, Error> {
     let (mut all, mut room) = (Vec::new(), MAX_SHAPES);
     for (name, mut table) in pools.into_tables()? {
@@ -82,8 +74,7 @@ pub(super) fn read_all(pools: Table, backends: Backends, github: &GitHub) -> Res
 }
 
 fn read(name: Arc<str>, table: &mut Table, backends: Backends, room: &mut usize) -> Result<Pool, Error> {
-    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
-    if !(1..=63).contains(&name.len()) || !name.bytes().all(is_plain) {
+    if !(1..=63).contains(&name.len()) || !is_plain(&name) {
         let error = table.error("", format!("{name:?} cannot name a pool"));
         return Err(error.with_fix("use up to 63 letters, digits, dashes, underscores and dots"));
     }
@@ -181,47 +172,4 @@ fn check_sharing(pool: &Pool, reserve: usize, table: &Table) -> Result<(), Error
         .into_iter()
         .find(|(_, applies, _)| *applies)
         .map_or(Ok(()), |(key, _, problem)| Err(table.error(key, problem)))
-}
-
-/// Reads one group of `pool`. `taken` holds the labels that the pool has already.
-fn read_group<'a>(group: Table<'a>, pool: &Table, taken: &mut Vec<Label>) -> Result<Vec<Choice<'a>>, Error> {
-    let mut choices: Vec<Choice> = Vec::new();
-    for (text, mut keys) in group.into_tables()? {
-        let label = match LabelPattern::try_from(text).map_err(|problem| keys.error("", problem))? {
-            LabelPattern::Exact(label) if !taken.contains(&label) => label,
-            LabelPattern::Exact(label) => return Err(keys.error("", format!("the pool has `{label}` twice"))),
-            pattern => return Err(keys.error("", format!("`{pattern}` cannot be a choice, as it has a `*`"))),
-        };
-        let (is_default, max) = (keys.value("default")?.unwrap_or(false), keys.value("max")?);
-        if let Some(other) = choices.iter().find(|other| is_default && other.is_default) {
-            return Err(keys.error("default", format!("`{}` is this group's default already", other.label)));
-        }
-        if let Some(key) = keys.entries.keys().find(|key| pool.was_asked_for(key.get_ref())) {
-            let error = keys.error(key.get_ref(), format!("a choice cannot set `{key}`"));
-            return Err(error.with_fix("move it to the pool's own table"));
-        }
-        if taken.len() > Pool::MAX_LABELS + MAX_SHAPES {
-            return Err(keys.error("", format!("the pool has more than the limit of {MAX_SHAPES} choices")));
-        }
-        taken.push(label.clone());
-        choices.push(Choice { label, is_default, max, keys });
-    }
-    Ok(choices)
-}
-
-/// Every way to pick one choice from each group, or none from a group that has no default.
-/// Nothing, if there are more than `limit` ways.
-fn ways_to_pick<'g, 'a>(
-    groups: impl Iterator<Item = &'g [Choice<'a>]>,
-    limit: usize,
-) -> Option<Vec<Vec<&'g Choice<'a>>>> {
-    let mut ways = vec![Vec::new()];
-    for group in groups {
-        let no_pick = (!group.iter().any(|choice| choice.is_default)).then_some(None);
-        let picks: Vec<Option<&Choice>> = no_pick.into_iter().chain(group.iter().map(Some)).collect();
-        let extended =
-            ways.iter().flat_map(|way| picks.iter().map(|pick| way.iter().copied().chain(*pick).collect()));
-        ways = extended.take(limit + 1).collect();
-    }
-    (ways.len() <= limit).then_some(ways)
 }

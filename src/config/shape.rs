@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, path::PathBuf};
 use serde::Deserialize;
 use serde_json::{Map, json};
 
-use super::{Error, dind, table::Table};
+use super::{Error, dind, names::is_dns_label, table::Table};
 use crate::model::{
     BackendKind, Container, JIT_CONFIG_VARIABLE, MountSource, Shape, ShapeName, Value, Workload, is_env_name,
     short_hash,
@@ -14,6 +14,8 @@ use crate::model::{
 const OFFICIAL_IMAGE: &str = "ghcr.io/actions/actions-runner:latest";
 /// The official image has no entry point or command of its own.
 const OFFICIAL_COMMAND: &str = "/home/runner/run.sh";
+/// Of a container or a shared volume. Every backend takes this, with room for a prefix.
+const LONGEST_NAME: usize = 40;
 
 const RUNNER_ENV: [(&str, &str); 2] = [
     // Without it, run.sh keeps signals from the runner, and a stopped job hangs at GitHub.
@@ -147,7 +149,7 @@ fn check(workload: &Workload, backend: BackendKind, table: &Table) -> Result<(),
     for (key, containers) in [("init", &workload.init), ("sidecars", &workload.sidecars)] {
         for container in containers {
             let name = &container.name;
-            if !is_dns_label(name) || !names.insert(name) {
+            if !is_dns_label(name, LONGEST_NAME) || !names.insert(name) {
                 let error = table.error(key, format!("{name:?} cannot name a container"));
                 return Err(
                     error.with_fix("give each a `name` of its own, in lower-case letters, digits and dashes")
@@ -189,7 +191,7 @@ fn check_container(container: &Container, uses_images: bool) -> Result<(), Fault
         if !paths.insert(mount.path.trim_end_matches('/')) {
             return Err(("mounts", format!("two things are mounted at {}", mount.path)));
         }
-        if matches!(&mount.source, MountSource::Shared(name) if !is_dns_label(name)) {
+        if matches!(&mount.source, MountSource::Shared(name) if !is_dns_label(name, LONGEST_NAME)) {
             return Err(("mounts", "a `shared` name has lower-case letters, digits and dashes".into()));
         }
     }
@@ -198,10 +200,4 @@ fn check_container(container: &Container, uses_images: bool) -> Result<(), Fault
 
 fn is_plain_path(path: &str) -> bool {
     path.strip_prefix('/').is_some_and(|rest| rest.split('/').all(|part| !["", ".", ".."].contains(&part)))
-}
-
-/// A name that every backend takes, with room for a prefix.
-fn is_dns_label(name: &str) -> bool {
-    let is_allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
-    (1..=40).contains(&name.len()) && name.bytes().all(is_allowed) && name.trim_matches('-') == name
 }

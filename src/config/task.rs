@@ -7,12 +7,13 @@ use serde::Deserialize;
 use super::{
     Error,
     git::Checkout,
+    names::is_plain,
     shape::{self, Backends, Purpose},
-    table::Table,
+    table::{Span, Table},
 };
 use crate::model::{
-    self, BackendKind, Container, Cron, Overlap, Owner, Retry, Rules, Schedule, ShapeName, Task, TaskId,
-    Value, Workload,
+    BackendKind, Container, Cron, Overlap, Owner, Retry, Rules, Schedule, ShapeName, Task, TaskId, Value,
+    Workload,
 };
 
 const MAX_TASKS: usize = 200;
@@ -33,16 +34,12 @@ struct Keys {
     suspend: Option<bool>,
 }
 
-#[derive(Clone, Copy, Deserialize)]
-struct Span(#[serde(deserialize_with = "model::duration")] Duration);
-
 pub(super) fn read_all(tasks: Table, backends: Backends, owner: &Owner) -> Result<Vec<Arc<Task>>, Error> {
     let mut all: Vec<Arc<Task>> = Vec::new();
     for (name, table) in tasks.into_tables()? {
         let id = owner.task(&name);
-        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
         let begins_well = name.starts_with(|first: char| first.is_ascii_alphanumeric());
-        if name.len() > TaskId::MAX_NAME_LENGTH || !begins_well || !name.bytes().all(is_plain) {
+        if name.len() > TaskId::MAX_NAME_LENGTH || !begins_well || !is_plain(&name) {
             let fix = "use up to 30 letters, digits, dashes, underscores and dots, and begin with a letter";
             return Err(table.error("", format!("{name:?} cannot name a task")).with_fix(fix));
         } else if let Some(twin) = all.iter().find(|other| other.id == id) {

@@ -10,8 +10,11 @@ use serde::{Deserialize, Deserializer, de};
 pub use site::{Scope, Site};
 use url::Url;
 
-use super::{Error, table::Table};
-use crate::model::{self, SecretSource, Value};
+use super::{
+    Error,
+    table::{Span, Table},
+};
+use crate::model::{SecretSource, Value};
 
 const TOKEN_VARIABLE: &str = "GITHUB_TOKEN";
 pub const POLL_INTERVAL: Duration = Duration::from_secs(2);
@@ -82,7 +85,7 @@ struct Keys {
     token: Option<SecretSource>,
     app: Option<App>,
     watch: Option<Watch>,
-    poll_interval: Option<Interval>,
+    poll_interval: Option<Span>,
     webhook: Option<Webhook>,
     runner_group: Option<String>,
     repositories: Option<Vec<String>>,
@@ -90,9 +93,6 @@ struct Keys {
     proxy: Option<Proxy>,
     ca_cert: Option<PathBuf>,
 }
-
-#[derive(Clone, Copy, Deserialize)]
-struct Interval(#[serde(deserialize_with = "model::duration")] Duration);
 
 impl GitHub {
     pub(super) fn read(mut table: Table) -> Result<Self, Error> {

@@ -1,6 +1,7 @@
 //! Which of an organization's or an enterprise's repositories are served.
 
 use super::{Error, Keys, Scope, Table};
+use crate::config::names::is_plain;
 
 /// Patterns of the form `owner/name`, in lower case. One may end in `*`.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -45,8 +46,6 @@ impl Repositories {
 }
 
 fn pattern(entry: &str, scope: &Scope) -> Result<String, String> {
-    let is_plain =
-        |part: &str| part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
     let (owner, name) = match (entry.split_once('/'), scope) {
         (None, Scope::Organization(ours)) => (ours.as_str(), entry),
         (Some((owner, _)), Scope::Organization(ours)) if !owner.eq_ignore_ascii_case(ours) => {

@@ -3,6 +3,8 @@
 use serde::Deserialize;
 use url::Url;
 
+use crate::config::names::is_plain;
+
 /// What the dispatcher serves, and where its API is.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
@@ -60,9 +62,8 @@ impl TryFrom<String> for Site {
         if path.split('/').any(|name| ["", ".", ".."].contains(&name)) || path.ends_with(".git") {
             return Err(FORM);
         }
-        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_./".contains(&byte);
         let scheme = url.scheme();
-        if !["https", "http"].contains(&scheme) || !path.bytes().all(is_plain) {
+        if !["https", "http"].contains(&scheme) || !path.split('/').all(is_plain) {
             return Err(FORM);
         }
         let scope = match path.split('/').collect::<Vec<_>>()[..] {
