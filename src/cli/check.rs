@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{Common, say};
+use super::{Common, say, text::counted};
 use crate::model::{Pool, Schedule, Task};
 
 #[derive(clap::Args)]
@@ -35,9 +35,8 @@ impl Check {
         };
         say(format!("{} is valid: `{}` {duty}", common.path().display(), config.name));
         for pool in config.pools.iter() {
-            let shapes = pool.shapes.len();
-            let plural = if shapes == 1 { "" } else { "s" };
-            say(format!("\npool {}: up to {} runners, {shapes} shape{plural}", pool.name, pool.max));
+            let shapes = counted(pool.shapes.len(), "shape");
+            say(format!("\npool {}: up to {} runners, {shapes}", pool.name, pool.max));
             let mut rows = vec![("labels", join(&pool.labels)), ("require", join(&pool.require))];
             rows.extend(pool.choices.iter().map(|group| (group.name.as_str(), join(&group.labels))));
             for (name, labels) in rows.into_iter().filter(|(_, labels)| !labels.is_empty()) {

@@ -14,6 +14,7 @@ use crate::{
     web::drain::{PATH, Report},
 };
 
+/// The first pauses are shorter, as a daemon without runners is drained at once.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// How many busy runners a line of progress names.
 const NAMED: usize = 3;
@@ -58,6 +59,7 @@ impl Drain {
         }
 
         let (mut reports, mut shown) = (ask_all(Method::PUT).await?, None);
+        let mut pause = POLL_INTERVAL / 32;
         loop {
             let progress = sum_up(reports)?;
             if shown.as_ref() != Some(&progress) {
@@ -66,7 +68,8 @@ impl Drain {
             if *shown.insert(progress) == Progress::Drained {
                 return Ok(());
             }
-            sleep(POLL_INTERVAL).await;
+            sleep(pause).await;
+            pause = POLL_INTERVAL.min(pause * 2);
             reports = ask_all(Method::GET).await?;
         }
     }

@@ -4,7 +4,12 @@ use std::process::ExitCode;
 
 use clap::builder::styling::{AnsiColor, Style};
 
-use super::{NEEDS_ATTENTION, logging::has_colour, say};
+use super::{
+    NEEDS_ATTENTION,
+    logging::has_colour,
+    say,
+    text::{counted, printable},
+};
 use crate::model::{Finding, Verdict};
 
 const MAX_PLACES: usize = 5;
@@ -22,14 +27,14 @@ pub fn print(findings: &[Finding]) {
         let is_brief = *verdict == Verdict::Passed;
         let count =
             if is_brief && places.len() > 1 { format!(" (×{})", places.len()) } else { String::new() };
-        say(format!("{style}{word:>7}{style:#}  {}{count}", printable(&format!("{subject}{detail}"))));
+        say(format!("{style}{word:>7}{style:#}  {}{count}", one_line(&format!("{subject}{detail}"))));
 
         let shown = places.iter().take(MAX_PLACES).map(|place| format!("at {place}"));
         let more = (places.len() > MAX_PLACES)
             .then(|| format!("and {} more; --json lists all", places.len() - MAX_PLACES));
         for line in shown.chain(more).chain(fix.iter().map(|fix| format!("fix: {fix}"))).filter(|_| !is_brief)
         {
-            say(format!("         {}", printable(&line)));
+            say(format!("         {}", one_line(&line)));
         }
     }
 }
@@ -38,14 +43,12 @@ pub fn print(findings: &[Finding]) {
 pub fn conclude(findings: &[Finding], is_json: bool) -> ExitCode {
     let count = |verdict| findings.iter().filter(|finding| finding.verdict == verdict).count();
     let (failures, warnings) = (count(Verdict::Failed), count(Verdict::Warning));
-    let plural = |count| if count == 1 { "" } else { "s" };
     if !is_json {
-        say(format!("\n{failures} failure{}, {warnings} warning{}", plural(failures), plural(warnings)));
+        say(format!("\n{}, {}", counted(failures, "failure"), counted(warnings, "warning")));
     }
     if failures == 0 { ExitCode::SUCCESS } else { NEEDS_ATTENTION.into() }
 }
 
-/// A workflow's text must not move the cursor.
-fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
+fn one_line(text: &str) -> String {
+    printable(&text.replace(['\n', '\r', '\t'], " "))
 }

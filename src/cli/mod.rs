@@ -9,7 +9,6 @@ mod drain;
 mod findings;
 mod health;
 mod init;
-mod inquiry;
 mod lint;
 mod logging;
 mod origin;
@@ -17,7 +16,9 @@ mod render;
 mod run;
 mod schema;
 mod status;
+mod table;
 mod task;
+mod text;
 mod why;
 
 use std::{io::Write, path::PathBuf, process::ExitCode};
@@ -117,44 +118,41 @@ impl Common {
     fn load(&self) -> Result<Setup> {
         Setup::new(Config::load(&self.path(), Environment::of_process())?)
     }
-
-    fn exit(&self, outcome: Result<ExitCode>) -> ExitCode {
-        outcome.inspect_err(|error| logging::fatal(self.log_format, error)).unwrap_or(ExitCode::FAILURE)
-    }
 }
 
 pub fn main() -> ExitCode {
     let Cli { common, command } = Cli::parse();
     // Libraries that build their own TLS settings look here for the provider.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let done = |()| ExitCode::SUCCESS;
     let outcome = match command {
-        Command::Demo(demo) => block_on(demo.run(&common)).flatten(),
-        Command::Run(run) => block_on(run.run(&common)).flatten(),
-        Command::Check(check) => check.run(&common),
-        Command::Init(init) => init.run(&common),
-        Command::Doctor(doctor) => return common.exit(block_on(doctor.run(&common)).flatten()),
-        Command::Lint(lint) => return common.exit(lint.run(&common)),
-        Command::Schema(schema) => schema.run(),
-        Command::Completions(completions) => completions.run(),
-        Command::Render(render) => render.run(&common),
-        Command::Status(status) => return common.exit(block_on(status.run(&common)).flatten()),
-        Command::Why(why) => return common.exit(block_on(why.run(&common)).flatten()),
-        Command::Drain(drain) => block_on(drain.run(&common)).flatten(),
-        Command::Cleanup(cleanup) => block_on(cleanup.run(&common)).flatten(),
-        Command::Task(task) => return common.exit(block_on(task.run(&common)).flatten()),
-        Command::Health(health) => block_on(health.run(&common)).flatten(),
-        Command::SimRunner { .. } => return block_on(sim::runner::run()).unwrap_or(ExitCode::FAILURE),
+        Command::Demo(demo) => block_on(demo.run(&common)).map(done),
+        Command::Init(init) => init.run(&common).map(done),
+        Command::Run(run) => block_on(run.run(&common)).map(done),
+        Command::Check(check) => check.run(&common).map(done),
+        Command::Doctor(doctor) => block_on(doctor.run(&common)),
+        Command::Lint(lint) => lint.run(&common),
+        Command::Render(render) => render.run(&common).map(done),
+        Command::Status(status) => block_on(status.run(&common)),
+        Command::Why(why) => block_on(why.run(&common)),
+        Command::Drain(drain) => block_on(drain.run(&common)).map(done),
+        Command::Cleanup(cleanup) => block_on(cleanup.run(&common)).map(done),
+        Command::Task(task) => block_on(task.run(&common)),
+        Command::Health(health) => block_on(health.run(&common)).map(done),
+        Command::Schema(schema) => schema.run().map(done),
+        Command::Completions(completions) => completions.run().map(done),
+        Command::SimRunner { .. } => block_on(async { Ok(sim::runner::run().await) }),
     };
-    common.exit(outcome.map(|()| ExitCode::SUCCESS))
+    outcome.inspect_err(|error| logging::fatal(common.log_format, error)).unwrap_or(ExitCode::FAILURE)
 }
 
 /// The daemon waits on the network nearly all the time. One thread keeps up, in the least memory.
-fn block_on<T>(future: impl Future<Output = T>) -> Result<T> {
+fn block_on<T>(future: impl Future<Output = Result<T>>) -> Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let output = runtime.block_on(future);
     // A look-up in a DNS that is away must not hold up the exit.
     runtime.shutdown_background();
-    Ok(output)
+    output
 }
 
 /// Prints a line. Unlike `println!`, it takes a closed pipe calmly.

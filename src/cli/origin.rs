@@ -1,8 +1,10 @@
-//! Where a daemon's config comes from: a file, or `--repo`.
+//! Which daemon a command means: that of a config file, or of `--repo`.
 
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, anyhow, ensure};
+use reqwest::Method;
+use serde::de::DeserializeOwned;
 
 use super::Common;
 use crate::{
@@ -43,6 +45,18 @@ impl Origin {
         // A daemon runs on after a bad edit of its file.
         let daemons = Client::started_on(&Environment::of_process(), &common.path())?;
         if daemons.is_empty() || self.repo.is_some() { Err(mistake) } else { Ok(daemons) }
+    }
+
+    /// The answer of whichever of them is active.
+    pub async fn ask<T: DeserializeOwned>(&self, common: &Common, path: &str) -> Result<T> {
+        let mut trouble = anyhow!("no daemon answers");
+        for daemon in self.daemons(common)? {
+            match daemon.call(Method::GET, path).await {
+                Ok(body) => return serde_json::from_str(&body).context("the daemon is of another version"),
+                Err(error) => trouble = error,
+            }
+        }
+        Err(trouble)
     }
 }
 

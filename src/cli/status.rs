@@ -4,15 +4,18 @@ use std::{process::ExitCode, sync::Arc};
 
 use anyhow::Result;
 
-use super::{Common, NEEDS_ATTENTION, inquiry, inquiry::printable, origin::Origin, say};
+use super::{
+    Common, NEEDS_ATTENTION,
+    origin::Origin,
+    say,
+    table::table,
+    text::{json, printable},
+};
 use crate::{
     model::Usage,
     report::{Report, Rows, length, span},
     web::report::STATUS_PATH,
 };
-
-/// A longer cell pushes the rest of its own row aside, and no other.
-const WIDEST_COLUMN: usize = 40;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -35,9 +38,9 @@ pub struct Status {
 impl Status {
     pub async fn run(self, common: &Common) -> Result<ExitCode> {
         let path = format!("{STATUS_PATH}?limit={}", self.limit);
-        let report: Report = inquiry::ask(self.origin.daemons(common)?, &path).await?;
+        let report: Report = self.origin.ask(common, &path).await?;
         if self.json {
-            say(inquiry::json(&report)?);
+            say(json(&report)?);
         } else {
             let sections = [summary, pools, ahead, queue, runners, jobs, failures, sizing]
                 .map(|section| section(&report));
@@ -69,7 +72,11 @@ fn summary(report: &Report) -> Vec<String> {
         .problems
         .iter()
         .flat_map(|problem| [format!("problem: {}", problem.text), format!("    fix: {}", problem.advice)]);
-    head.into_iter().chain(problems).map(|line| printable(&line)).collect()
+    let notes = report
+        .notes
+        .iter()
+        .flat_map(|note| [format!("note: {}", note.text), format!("hint: {}", note.advice)]);
+    head.into_iter().chain(problems).chain(notes).map(|line| printable(&line)).collect()
 }
 
 fn pools(report: &Report) -> Vec<String> {
@@ -164,27 +171,4 @@ fn sizing(report: &Report) -> Vec<String> {
 
 fn text(value: &Option<Arc<str>>) -> String {
     value.as_deref().unwrap_or_default().into()
-}
-
-/// No lines for an empty list.
-pub(super) fn table<T, const N: usize>(
-    heads: [&str; N],
-    list: &Rows<T>,
-    cells: impl Fn(&T) -> [String; N],
-) -> Vec<String> {
-    if list.total == 0 {
-        return Vec::new();
-    }
-    let shown = |cell: String| if cell.is_empty() { "-".into() } else { printable(&cell) };
-    let body = list.rows.iter().map(|row| cells(row).map(shown));
-    let rows: Vec<_> = [heads.map(String::from)].into_iter().chain(body).collect();
-    let widths: [usize; N] = std::array::from_fn(|at| {
-        rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0).min(WIDEST_COLUMN)
-    });
-    let lines = rows.iter().map(|row| {
-        let line: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
-        line.trim_end().to_owned()
-    });
-    let hidden = list.total.saturating_sub(list.rows.len());
-    lines.chain((hidden > 0).then(|| format!("and {hidden} more; see --limit"))).collect()
 }

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use url::form_urlencoded::byte_serialize;
 
-use super::{Common, NEEDS_ATTENTION, inquiry, origin::Origin, say};
+use super::{Common, NEEDS_ATTENTION, origin::Origin, say, text};
 use crate::{
     report::{Answer, JobReference, Outlook, Standing},
     web::report::WHY_PATH,
@@ -34,8 +34,8 @@ pub struct Why {
 impl Why {
     pub async fn run(self, common: &Common) -> Result<ExitCode> {
         let path = format!("{WHY_PATH}?job={}", String::from_iter(byte_serialize(self.job.text.as_bytes())));
-        let answer: Answer = inquiry::ask(self.origin.daemons(common)?, &path).await?;
-        say(if self.json { inquiry::json(&answer)? } else { inquiry::printable(&answer.summary) });
+        let answer: Answer = self.origin.ask(common, &path).await?;
+        say(if self.json { text::json(&answer)? } else { text::printable(&answer.summary) });
         Ok(match answer.reason {
             _ if answer.standing == Standing::Unknown => UNKNOWN.into(),
             Some(reason) if reason.outlook != Outlook::Underway => NEEDS_ATTENTION.into(),

@@ -1,6 +1,6 @@
 //! `task list`: each task, its schedule and its runs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, btree_map::Entry};
 
 use anyhow::{Context as _, Result};
 use jiff::Timestamp;
@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::Session;
 use crate::{
-    cli::{inquiry, say, status::table},
+    cli::{say, table::table, text},
     model::{BackendKind, RunState, Schedule, TaskRun},
     report::{Rows, span},
     task,
@@ -38,16 +38,16 @@ pub async fn run(session: &Session, is_json: bool) -> Result<()> {
     let (mut rows, mut listings) = (Vec::new(), BTreeMap::new());
     for task in &session.setup.config.tasks {
         let (kind, backend) = (task.shape.backend, session.backend(task)?);
-        if let std::collections::btree_map::Entry::Vacant(entry) = listings.entry(kind) {
+        if let Entry::Vacant(entry) = listings.entry(kind) {
             let schedules = backend.schedules().await.context("cannot list the schedules")?;
             entry.insert((schedules, task::runs(backend, None).await?));
         }
         let (schedules, runs) = &listings[&kind];
-        let revision = session.setup.blueprints.schedule_order(task)?.revision;
+        let revision = || session.setup.blueprints.schedule_order(task).map(|order| order.revision);
         let schedule_state = match (&task.schedule, schedules.get(&task.id)) {
             (None, None) => None,
             (Some(_), None) => Some(ScheduleState::Missing),
-            (Some(schedule), Some(kept)) if *kept == revision => {
+            (Some(schedule), Some(kept)) if *kept == revision()? => {
                 Some(if schedule.suspend { ScheduleState::Suspended } else { ScheduleState::Active })
             }
             (_, Some(_)) => Some(ScheduleState::Outdated),
@@ -62,7 +62,7 @@ pub async fn run(session: &Session, is_json: bool) -> Result<()> {
         });
     }
     if is_json {
-        say(inquiry::json(&serde_json::json!({ "tasks": rows }))?);
+        say(text::json(&serde_json::json!({ "tasks": rows }))?);
     } else if rows.is_empty() {
         say("the config has no tasks");
     } else {

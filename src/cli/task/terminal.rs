@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     backend::{Audience, Origin},
-    cli::inquiry::printable,
+    cli::text::printable,
 };
 
 /// Pieces that wait for a slow reader.

@@ -1,21 +1,11 @@
-//! What `status` and `why` share: reaching the daemon, and showing strangers' text in a terminal.
+//! Text for a terminal, much of which strangers have written.
 
-use anyhow::{Context as _, Result, anyhow};
-use reqwest::Method;
-use serde::{Serialize, de::DeserializeOwned};
+use anyhow::Result;
+use serde::Serialize;
 
-use crate::web::control::Client;
-
-/// The answer of whichever copy on this host is active.
-pub async fn ask<T: DeserializeOwned>(daemons: Vec<Client>, path: &str) -> Result<T> {
-    let mut trouble = anyhow!("no daemon answers");
-    for daemon in daemons {
-        match daemon.call(Method::GET, path).await {
-            Ok(body) => return serde_json::from_str(&body).context("the daemon is of another version"),
-            Err(error) => trouble = error,
-        }
-    }
-    Err(trouble)
+/// As in "1 shape" and "2 shapes".
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// Spells out what would move the cursor, change the terminal or reorder the line.
