@@ -24,6 +24,8 @@ const PAGE_SIZE: &str = "250";
 /// Of a reply, or of one line of the event stream.
 pub const MAX_REPLY_BYTES: usize = 64 << 20;
 const MAX_DETAIL_BYTES: usize = 2000;
+/// Of the variable whose lock elects a leader. The owner's hash follows.
+pub const LOCK_PREFIX: &str = "gha-dispatcher/lock/";
 
 /// Reads the ACL token afresh, so that a rotated one is used at once.
 pub type TokenReader = Box<dyn Fn() -> anyhow::Result<Option<SecretString>> + Send + Sync>;
@@ -95,6 +97,10 @@ impl Client {
         json(self.open(request.timeout(CALL_TIMEOUT)).await?).await
     }
 
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
+        self.call(self.request(Method::GET, path)).await
+    }
+
     /// Sends `request`, and drops the reply unparsed: that to a variable's `PUT` holds the secret.
     pub async fn send(&self, request: RequestBuilder) -> Result<(), Error> {
         let _turn = self.calls.acquire().await;
@@ -130,8 +136,7 @@ impl Client {
             #[serde(rename = "Items")]
             items: BTreeMap<String, String>,
         }
-        let request = self.request(Method::GET, &format!("var/{}", path.trim_matches('/')));
-        let variable: Variable = self.call(request).await?;
+        let variable: Variable = self.get(&format!("var/{}", path.trim_matches('/'))).await?;
         Ok(variable.items.into_iter().map(|(key, value)| (key, value.into())).collect())
     }
 

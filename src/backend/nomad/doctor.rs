@@ -17,7 +17,7 @@ use crate::{
     },
     config::{Config, Standby},
     model::{Delivery, Finding, SecretSource},
-    nomad::{Client, Error},
+    nomad::{Client, Error, LOCK_PREFIX},
     secrets::Secrets,
 };
 
@@ -101,7 +101,7 @@ impl Doctor<'_> {
     async fn permissions(&self) -> Vec<Finding> {
         let runner = self.config.owner.sample_runner();
         let job = format!("job/{runner}");
-        let lock = format!("var/gha-dispatcher/lock/{}", self.config.owner.hash());
+        let lock = format!("var/{LOCK_PREFIX}{}", self.config.owner.hash());
         let mut probes = vec![
             ("`read-job`", self.request(Method::GET, &job)),
             ("`submit-job`", self.request(Method::DELETE, &job).query(&[("purge", true)])),

@@ -7,6 +7,7 @@ mod delivery;
 mod dialect;
 pub(super) mod doctor;
 mod lint;
+mod listings;
 mod nesting;
 mod plumbing;
 mod relay;
@@ -48,6 +49,14 @@ impl Nomad {
         self.client.request(method, &format!("var/{VARIABLE_PREFIX}{id}"))
     }
 
+    async fn write_variable(&self, id: &str, items: &plumbing::Items) -> Result<()> {
+        Ok(self.client.send(self.variable(Method::PUT, id).json(&json!({ "Items": items }))).await?)
+    }
+
+    async fn delete_variable(&self, id: &str) -> Result<()> {
+        Ok(self.client.send(self.variable(Method::DELETE, id)).await?)
+    }
+
     async fn parse(&self, jobspec: &str) -> Result<Document> {
         let request = self.client.request(Method::POST, "jobs/parse").json(&json!({ "JobHCL": jobspec }));
         self.client.call(request).await.context("Nomad cannot parse the jobspec")
@@ -69,7 +78,7 @@ impl Nomad {
 
     async fn end(&self, runner: &RunnerId, purge: bool) -> Result<()> {
         // The job goes last: while it is listed, an attempt that fails halfway is made again.
-        self.client.send(self.variable(Method::DELETE, runner.as_str())).await?;
+        self.delete_variable(runner.as_str()).await?;
         self.deregister(runner.as_str(), purge).await
     }
 }
@@ -90,7 +99,7 @@ impl Backend for Nomad {
         let id = order.runner.as_str();
         let items = plumbing::install(&mut job, id, &order.workload, metadata.to_map(), secrets)?;
         // The variable comes first: a task that starts without it has no credential.
-        self.client.send(self.variable(Method::PUT, id).json(&json!({ "Items": items }))).await?;
+        self.write_variable(id, &items).await?;
         self.register_new(&job).await.map(drop)
     }
 

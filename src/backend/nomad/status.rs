@@ -120,21 +120,19 @@ impl Allocation {
     pub fn phase(&self) -> Phase {
         let tasks = || self.task_states.iter().flatten();
         let runner = tasks().find(|(name, _)| *name == Container::MAIN);
+        // An allocation counts as running as soon as any task does, a prestart one too.
+        let is_pending = || match runner {
+            Some((_, task)) => task.state == "pending",
+            None => tasks().any(|(_, task)| task.state == "pending"),
+        };
         match self.client_status.as_str() {
             "unknown" => Phase::Unreachable,
             "complete" | "failed" | "lost" => {
                 let task = tasks().find(|(_, task)| task.failed).or(runner).or(tasks().next());
                 self.ending(task.and_then(|(name, task)| Some((name.as_str(), task.cause_of_death()?))))
             }
-            // An allocation counts as running as soon as any task does, a prestart one too.
-            _ => match runner
-                .into_iter()
-                .chain(tasks().filter(|_| runner.is_none()))
-                .any(|(_, task)| task.state == "pending")
-            {
-                false if self.client_status == "running" => Phase::Running,
-                _ => Phase::Starting { detail: self.progress() },
-            },
+            "running" if !is_pending() => Phase::Running,
+            _ => Phase::Starting { detail: self.progress() },
         }
     }
 

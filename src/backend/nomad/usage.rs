@@ -1,7 +1,6 @@
 //! What a runner's task is using, from the client that runs it.
 
 use anyhow::{Context as _, Result};
-use reqwest::Method;
 use serde_json::Value;
 
 use crate::{
@@ -11,12 +10,10 @@ use crate::{
 
 /// A client measures tasks only if its `telemetry` has `publish_allocation_metrics`.
 pub async fn read(client: &Client, runner: &RunnerId) -> Result<Option<Usage>> {
-    let allocations: Vec<Value> =
-        client.call(client.request(Method::GET, &format!("job/{runner}/allocations"))).await?;
+    let allocations: Vec<Value> = client.get(&format!("job/{runner}/allocations")).await?;
     let running = allocations.iter().find(|allocation| allocation["ClientStatus"] == "running");
     let id = running.and_then(|allocation| allocation["ID"].as_str()).context("it is not running")?;
-    let stats: Value =
-        client.call(client.request(Method::GET, &format!("client/allocation/{id}/stats"))).await?;
+    let stats: Value = client.get(&format!("client/allocation/{id}/stats")).await?;
     // A jobspec of the operator's own may name its one task otherwise.
     let usage = &stats["Tasks"].get(Container::MAIN).unwrap_or(&stats)["ResourceUsage"];
     let bytes = |key: &str| usage["MemoryStats"][key].as_u64().unwrap_or(0);

@@ -18,7 +18,7 @@ use tokio_util::{
 };
 
 use super::{
-    VARIABLE_PREFIX,
+    listings,
     status::{Allocation, Evaluation, Job, Variable},
 };
 use crate::{
@@ -140,15 +140,12 @@ pub async fn open(client: &Client) -> Result<impl Stream<Item = Result<String>> 
 
 impl<'a> Picture<'a> {
     async fn list(client: &Client, owner: &'a Owner) -> Result<Self> {
-        let ours = format!("JobID matches \"^{}\"", owner.prefix());
-        let (blocked, paths) =
-            (format!("Status == \"blocked\" and {ours}"), format!("{VARIABLE_PREFIX}{}", owner.prefix()));
         // In the order in which a launch creates them, so that no part is seen without those after it.
-        let variables = client.list::<Variable>("vars", &[("prefix", &paths)]).await?;
-        let jobs = client.list::<Job>("jobs", &[("prefix", owner.prefix()), ("meta", "true")]).await?;
+        let variables = listings::variables(client, owner.prefix()).await?;
+        let jobs = listings::jobs(client, owner.prefix()).await?;
 
         let mut picture = Self { owner, runners: HashMap::new(), jobs_index: jobs.index };
-        let names = variables.items.iter().filter_map(Variable::job);
+        let names = variables.iter().filter_map(Variable::job);
         picture.runners.extend(names.filter_map(|name| Some((owner.claim(name)?, Tracked::default()))));
         for job in jobs.items {
             picture.note_job(job);
@@ -156,10 +153,10 @@ impl<'a> Picture<'a> {
         if picture.runners.is_empty() {
             return Ok(picture);
         }
-        for allocation in client.list::<Allocation>("allocations", &[("filter", &ours)]).await?.items {
+        for allocation in listings::allocations(client, owner.prefix()).await? {
             picture.note_allocation(allocation);
         }
-        for evaluation in client.list::<Evaluation>("evaluations", &[("filter", &blocked)]).await?.items {
+        for evaluation in listings::blocked_evaluations(client, owner.prefix()).await? {
             picture.note_evaluation(evaluation);
         }
         Ok(picture)

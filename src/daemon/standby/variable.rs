@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::{Calls, Lock, RETRY_INTERVAL, TENURE};
-use crate::nomad::{Client, Error};
+use crate::nomad::{Client, Error, LOCK_PREFIX};
 
 /// Nomad promises to keep a silent holder's lock for its TTL and this. It does for twice the TTL and this.
 const LOCK_DELAY: &str = "3s";
@@ -27,7 +27,7 @@ pub struct Variable {
 
 impl Variable {
     pub fn new(calls: &Calls, holder: String) -> Result<Self> {
-        let path = format!("var/gha-dispatcher/lock/{}", calls.setup.config.owner.hash());
+        let path = format!("var/{LOCK_PREFIX}{}", calls.setup.config.owner.hash());
         Ok(Self {
             client: calls.services.secrets.nomad()?.clone(),
             path,

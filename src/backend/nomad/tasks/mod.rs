@@ -29,7 +29,7 @@ fn optional<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
 
 impl Nomad {
     async fn job(&self, id: &str) -> Result<Option<Job>> {
-        Ok(optional(self.client.call(self.client.request(Method::GET, &format!("job/{id}"))).await)?)
+        Ok(optional(self.client.get(&format!("job/{id}")).await)?)
     }
 
     /// The job, and the items of its variable.
@@ -81,7 +81,7 @@ impl Nomad {
         let force = self.client.request(Method::POST, &format!("job/{}/periodic/force", task.schedule()));
         let forced: Value = self.client.call(force).await?;
         let path = format!("evaluation/{}", forced["EvalID"].as_str().unwrap_or_default());
-        let evaluation: Value = self.client.call(self.client.request(Method::GET, &path)).await?;
+        let evaluation: Value = self.client.get(&path).await?;
         let child = evaluation["JobID"].as_str().and_then(|id| self.owner.claim_run(id));
         let child = child.context("Nomad did not say which job it has made")?;
 
@@ -149,7 +149,7 @@ impl Tasks for Nomad {
     async fn release(&self, run: &TaskRunId) -> Result<()> {
         // A child has no variable of its own.
         if !run.is_scheduled() {
-            self.client.send(self.variable(Method::DELETE, run.as_str())).await?;
+            self.delete_variable(run.as_str()).await?;
         }
         Ok(())
     }
@@ -179,7 +179,7 @@ impl Tasks for Nomad {
         {
             bail!("it waits for the end of {run}, which it would overlap");
         }
-        self.client.send(self.variable(Method::PUT, &order.name).json(&json!({ "Items": items }))).await?;
+        self.write_variable(&order.name, &items).await?;
         Ok(self.client.send(self.client.request(Method::POST, "jobs").json(&json!({ "Job": job }))).await?)
     }
 
@@ -187,7 +187,7 @@ impl Tasks for Nomad {
         let name = task.schedule();
         self.deregister(&name, true).await?;
         if self.live_runs(task).await?.all(|run| !run.is_scheduled()) {
-            self.client.send(self.variable(Method::DELETE, &name)).await?;
+            self.delete_variable(&name).await?;
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 
 use super::super::{
-    Nomad, VARIABLE_PREFIX,
+    Nomad, listings,
     plumbing::RESCHEDULES_KEY,
     status::{Allocation, Evaluation, Job, Variable},
 };
@@ -28,9 +28,8 @@ pub async fn inventory(
     prefix: &str,
 ) -> Result<(BTreeMap<String, Timestamp>, BTreeMap<String, Job>)> {
     // In the order in which a start creates them.
-    let paths = format!("{VARIABLE_PREFIX}{prefix}");
-    let variables = nomad.client.list::<Variable>("vars", &[("prefix", &paths)]).await?.items;
-    let jobs = nomad.client.list::<Job>("jobs", &[("prefix", prefix), ("meta", "true")]).await?.items;
+    let variables = listings::variables(&nomad.client, prefix).await?;
+    let jobs = listings::jobs(&nomad.client, prefix).await?.items;
     let made = |variable: &Variable| Some((variable.job()?.to_owned(), time(variable.create_time)));
     Ok((
         variables.iter().filter_map(made).collect(),
@@ -42,8 +41,7 @@ pub async fn list(nomad: &Nomad, prefix: &str) -> Result<Vec<TaskRun>> {
     let (variables, jobs) = inventory(nomad, prefix).await?;
     let mut allocations = BTreeMap::<String, Vec<Allocation>>::new();
     if !jobs.is_empty() {
-        let ours = format!("JobID matches \"^{prefix}\"");
-        for allocation in nomad.client.list::<Allocation>("allocations", &[("filter", &ours)]).await?.items {
+        for allocation in listings::allocations(&nomad.client, prefix).await? {
             allocations.entry(allocation.job_id.clone()).or_default().push(allocation);
         }
     }
