@@ -1,5 +1,9 @@
 //! The end of a container's output, as part of the reason why it failed.
 
+use secrecy::ExposeSecret;
+
+use crate::model::Delivery;
+
 /// How much of a log's end is worth reading.
 pub const TAIL_BYTES: usize = 16 << 10;
 const MAX_LINES: usize = 5;
@@ -21,7 +25,12 @@ pub fn explain<'a>(what: &str, log: &[u8], secrets: impl IntoIterator<Item = &'a
     }
 }
 
-pub fn mask<'a>(text: String, secrets: impl IntoIterator<Item = &'a str>) -> String {
+/// `error` and its causes, which may quote what a container was given.
+pub fn of_error(error: &anyhow::Error, secrets: &[Delivery]) -> String {
+    mask(format!("{error:#}"), secrets.iter().map(|delivery| delivery.value.expose_secret()))
+}
+
+fn mask<'a>(text: String, secrets: impl IntoIterator<Item = &'a str>) -> String {
     // Line by line, since a log may begin in the middle of a secret. The longest go first, as one
     // may hold another.
     let mut secrets: Vec<&str> = secrets.into_iter().flat_map(str::lines).map(str::trim).collect();

@@ -11,7 +11,6 @@ use bollard::{
     query_parameters::{CreateContainerOptions, UploadToContainerOptions},
 };
 use futures::{FutureExt, StreamExt};
-use secrecy::ExposeSecret;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
@@ -72,14 +71,13 @@ impl Launch {
     pub fn spawn(self, plan: Plan, metadata: Metadata, secrets: Vec<Delivery>) -> Progress {
         let progress = Progress { metadata, phase: self.phase.subscribe(), cancel: self.cancel.clone() };
         tokio::spawn(async move {
-            self.enter(self.run_visibly(plan).await.unwrap_or_else(|error| {
-                let secrets = secrets.iter().map(|delivery| delivery.value.expose_secret());
-                Phase::ended(last_words::mask(format!("{error:#}"), secrets), None)
-            }));
+            let failure = |error| Phase::ended(last_words::of_error(&error, &secrets), None);
+            self.enter(self.run_visibly(plan).await.unwrap_or_else(failure));
         });
         progress
     }
 
+    /// As [`run`](Self::run), with a pulse for other copies to see.
     async fn run_visibly(&self, plan: Plan) -> Result<Phase> {
         let (stamp, over) = (plan.stamp.clone(), CancellationToken::new());
         let run = self.run(plan).inspect(|_| over.cancel());

@@ -1,6 +1,11 @@
 //! Lists our containers whenever Docker's events or our own launches say that something has changed.
 
-use std::{collections::BTreeMap, convert::Infallible, pin::pin, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    convert::Infallible,
+    pin::pin,
+    time::Duration,
+};
 
 use anyhow::{Context as _, Result, bail};
 use bollard::{models::EventMessage, query_parameters::EventsOptions};
@@ -40,7 +45,7 @@ pub async fn run(backend: &Docker, client: &bollard::Docker, report: Reporter<'_
     let mut pulses = Pulses::default();
     loop {
         let changed = backend.changed.notified();
-        let tended: Vec<RunnerId> = pulses.living().cloned().collect();
+        let tended = pulses.living().cloned().collect();
         changes.report(Instant::now(), list(backend, client, &mut endings, &tended).await?);
         pause = tokio::select! {
             batch = events.next() => {
@@ -61,7 +66,7 @@ async fn list(
     backend: &Docker,
     client: &bollard::Docker,
     endings: &mut BTreeMap<RunnerId, Phase>,
-    tended: &[RunnerId],
+    tended: &BTreeSet<RunnerId>,
 ) -> Result<Vec<Observed>> {
     // Read first, so that a launch which has finished has its container in the inventory.
     let earlier: BTreeMap<_, _> =

@@ -10,7 +10,6 @@ use std::{
 use anyhow::{Context as _, Result};
 use bollard::{errors::Error, models::HostConfigLogConfig};
 use futures::{FutureExt, StreamExt, future::join_all};
-use secrecy::ExposeSecret;
 use tokio::{sync::Notify, time::sleep};
 use tokio_util::sync::CancellationToken;
 
@@ -118,10 +117,7 @@ impl Conductor {
             join_all(indexes.map(|index| self.complete(index))).await
         };
         let (first, others) = tokio::join!(first, others);
-        let explain = |error: anyhow::Error| {
-            let secrets = self.secrets.iter().map(|delivery| delivery.value.expose_secret());
-            last_words::mask(format!("{error:#}"), secrets)
-        };
+        let explain = |error| last_words::of_error(&error, &self.secrets);
         match first {
             Err(error) if !self.claimed.is_cancelled() => {
                 if let Some(Error::DockerResponseServerError { status_code: 409, .. }) = error.downcast_ref()
