@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     io::Read as _,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, MutexGuard},
 };
 
 use anyhow::{Context as _, Result, anyhow, ensure};
@@ -69,7 +69,10 @@ impl Secrets {
 
     /// Keeps from runners a credential that a library reads for us: `value`, or else all of `source`.
     pub fn guard(&self, source: SecretSource, value: Option<SecretString>) {
-        self.host.credentials.lock().expect("no holder panics").push((source, value));
+        let mut credentials = self.host.credentials();
+        // Each reload tells of them again, and each launch reads every file on the list.
+        credentials.retain(|(place, known)| (place, text_of(known)) != (&source, text_of(&value)));
+        credentials.push((source, value));
     }
 
     /// Whether `value`, as read from `source`, holds a credential of the dispatcher's own.
@@ -193,6 +196,10 @@ impl Secrets {
     }
 }
 
+fn text_of(secret: &Option<SecretString>) -> Option<&str> {
+    secret.as_ref().map(ExposeSecret::expose_secret)
+}
+
 fn read_file(path: &Path) -> Result<String> {
     let mut text = String::new();
     std::fs::File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)?;
@@ -205,6 +212,10 @@ type Items = BTreeMap<String, SecretString>;
 type Variables = BTreeMap<String, Items>;
 
 impl Host {
+    fn credentials(&self) -> MutexGuard<'_, Vec<(SecretSource, Option<SecretString>)>> {
+        self.credentials.lock().expect("no holder panics")
+    }
+
     fn read(&self, source: &SecretSource) -> Result<SecretString> {
         Ok(match source {
             SecretSource::Env(name) => {
@@ -220,7 +231,7 @@ impl Host {
     fn remember(&self, source: &SecretSource, value: SecretString) -> Result<SecretString> {
         let value: SecretString = value.expose_secret().trim_start_matches('\u{feff}').trim().into();
         ensure!(!value.expose_secret().is_empty(), "{source} is empty");
-        let mut credentials = self.credentials.lock().expect("no holder panics");
+        let mut credentials = self.credentials();
         credentials.retain(|(known, _)| known != source);
         credentials.push((source.clone(), Some(value.clone())));
         Ok(value)
@@ -231,7 +242,7 @@ impl Host {
         // Anything shorter would turn up inside other secrets by chance.
         const TELLING_LENGTH: usize = 8;
         let value = value.expose_secret();
-        self.credentials.lock().expect("no holder panics").iter().any(|(place, known)| {
+        self.credentials().iter().any(|(place, known)| {
             let last_read = || known.clone().or_else(|| self.read(place).ok());
             place == source
                 || last_read().is_some_and(|credential| match credential.expose_secret().trim() {
@@ -267,6 +278,21 @@ mod tests {
         let keys = "env.A.file = 'secret'\nfiles.'/key'.content.file = 'secret'";
         let saved = "\u{feff} two\nlines\r\n";
         assert_eq!(deliver(keys, saved).await.unwrap(), [" two\nlines", saved]);
+    }
+
+    #[test]
+    fn a_credential_is_guarded_once_however_often_it_is_named_and_so_is_its_successor() {
+        let config = Config::parse("[nomad]\n[tasks.a]\nimage = 'a'", "ci.toml".as_ref(), Default::default());
+        let (secrets, place) = (Secrets::new(&config.unwrap()), SecretSource::File("kubeconfig".into()));
+        let before = secrets.host.credentials().len();
+        for value in [Some("first token"), None, Some("second token")].repeat(3) {
+            secrets.guard(place.clone(), value.map(Into::into));
+        }
+        assert_eq!(secrets.host.credentials().len(), before + 3);
+        let elsewhere = SecretSource::Env("A".into());
+        assert!(
+            ["first token", "second token"].iter().all(|token| secrets.is_ours(&elsewhere, &(*token).into()))
+        );
     }
 
     #[tokio::test]
