@@ -67,9 +67,7 @@ impl GitHub {
 
     /// Revokes the personal token, and returns its successor.
     pub fn rotate_token(&self) -> String {
-        self.shared.update(|state| {
-            state.personal_token = format!("ghp_{}", state::alphanumeric(&mut state.random, 36))
-        });
+        self.shared.update(|state| state.personal_token = state::new_personal_token(&mut state.random));
         self.token()
     }
 

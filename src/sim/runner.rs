@@ -73,7 +73,7 @@ impl Report {
 
 /// In GitHub's format and at its size: base64 of a JSON object of base64 files.
 pub(super) fn jit_config(state: &State, runner: &Registration) -> String {
-    let server = state.settings.runner_origin.as_ref().unwrap_or(&state.origin);
+    let server = &state.origin;
     let settings = json!({
         "AgentId": runner.id.to_string(), "AgentName": runner.name, "PoolId": runner.group.to_string(),
         "PoolName": null, "Ephemeral": "True", "DisableUpdate": "True", "ServerUrl": server,

@@ -13,8 +13,6 @@ pub struct Settings {
     pub listen: SocketAddr,
     /// What GitHub's clock shows at the start. Read once.
     pub epoch: SystemTime,
-    /// Where runners find us, if not at our own address: `http://HOST:PORT`.
-    pub runner_origin: Option<String>,
     /// The time that a request takes: half on the way in, half on the way out.
     pub latency: Duration,
     /// Whether the answer to a poll that was held open arrives at once, as a delivery does.
@@ -42,7 +40,6 @@ impl Default for Settings {
             seed: 0,
             listen: (Ipv4Addr::LOCALHOST, 0).into(),
             epoch: SystemTime::now(),
-            runner_origin: None,
             latency: Duration::ZERO,
             tells_at_once: false,
             limits: Limits::default(),
@@ -52,11 +49,7 @@ impl Default for Settings {
             keep_finished_runs: usize::MAX,
             log: Log::default(),
             enterprise: "enterprise".into(),
-            app: AppSettings {
-                installed: true,
-                token_lifetime: Duration::from_secs(3600),
-                checks_jwt_times: true,
-            },
+            app: AppSettings { installed: true, token_lifetime: Duration::from_secs(3600) },
             quirks: Quirks::default(),
             webhooks: WebhookQuirks::default(),
             scale_sets: ScaleSetQuirks::default(),
@@ -69,8 +62,6 @@ pub struct AppSettings {
     /// On every organization, or on none.
     pub installed: bool,
     pub token_lifetime: Duration,
-    /// Turn this off on a paused clock, for a client that dates its JWT by the system's.
-    pub checks_jwt_times: bool,
 }
 
 /// Rate limits. The defaults are github.com's for a personal access token.

@@ -82,7 +82,6 @@ fn check_jwt(state: &State, jwt: &str) -> Result<(), &'static str> {
     let now = state.clock.unix(Instant::now()).as_secs();
     match (claims["iat"].as_u64(), claims["exp"].as_u64()) {
         (None, _) | (_, None) => Err("The claims 'iat' and 'exp' must be integers"),
-        _ if !state.settings.app.checks_jwt_times => Ok(()),
         // A second of grace, as the two clocks round apart.
         (Some(issued), _) if issued > now + 1 => Err("'Issued at' claim ('iat') is in the future"),
         (_, Some(expiry)) if expiry <= now => Err("'Expiration time' claim ('exp') must be in the future"),

@@ -14,12 +14,10 @@ use crate::sim::{Deliveries, Log, State};
 #[derive(Clone, Debug, Default)]
 pub struct Traffic {
     pub total: usize,
-    pub not_modified: usize,
     /// Requests refused because an hourly quota was spent.
     pub quota_refusals: usize,
     /// Requests refused by a secondary limit.
     pub secondary_refusals: usize,
-    pub most_at_once: u32,
     pub deliveries: Deliveries,
     /// Empty under [`Log::Counters`].
     pub requests: Vec<Request>,
@@ -73,8 +71,6 @@ pub fn record(state: &mut State, call: &Call, reply: Reply) -> Reply {
     let (traffic, now) = (&mut state.traffic, Instant::now());
     let (method, uri) = (&call.head.method, &call.head.uri);
     traffic.total += 1;
-    traffic.not_modified += usize::from(reply.status == Some(304));
-    traffic.most_at_once = traffic.most_at_once.max(state.meter.in_flight);
     *traffic.by_route.entry(call.route).or_default() += 1;
     *traffic.charged.entry(Resource::of(call.route)).or_default() += usize::from(reply.charged);
     if state.settings.log >= Log::Requests {

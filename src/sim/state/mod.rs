@@ -93,7 +93,7 @@ impl State {
         let mut random = fastrand::Rng::with_seed(settings.seed);
         let epoch = settings.epoch.duration_since(UNIX_EPOCH).unwrap_or_default();
         Self {
-            personal_token: format!("ghp_{}", alphanumeric(&mut random, 36)),
+            personal_token: new_personal_token(&mut random),
             clock: Clock { start: Instant::now(), epoch },
             settings,
             origin,
@@ -167,7 +167,11 @@ impl State {
     }
 }
 
-pub fn alphanumeric(random: &mut fastrand::Rng, length: usize) -> String {
+pub fn new_personal_token(random: &mut fastrand::Rng) -> String {
+    format!("ghp_{}", alphanumeric(random, 36))
+}
+
+fn alphanumeric(random: &mut fastrand::Rng, length: usize) -> String {
     (0..length).map(|_| random.alphanumeric()).collect()
 }
 

@@ -12,7 +12,6 @@ pub const LABEL: &str = "ci";
 pub const WEBHOOK_SECRET: &str = "a secret for deliveries";
 
 #[derive(Clone, Copy, PartialEq)]
-#[allow(dead_code)]
 pub enum Source {
     Poll,
     Webhook,
