@@ -11,6 +11,7 @@ mod rehearsal;
 mod scale_sets;
 mod scenarios;
 mod stage;
+mod switches;
 
 use rehearsal::{LATENCY, Rehearsal, WEBHOOK};
 use stage::{LABEL, REPOSITORY, Source, Stage, WEBHOOK_SECRET, job};
