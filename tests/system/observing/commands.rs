@@ -164,3 +164,12 @@ async fn under_a_scale_set_why_takes_the_ids_that_github_shows() {
         assert!(code == exit && line.contains(words), "{line}");
     }
 }
+
+#[tokio::test]
+async fn status_notes_a_wrong_webhook_secret_and_still_exits_with_0() {
+    let mut trial = on_host().await.start_with_a_wrong_webhook_secret().await;
+    trial.reports("a delivery is refused", |report| !report.notes.is_empty()).await;
+    let (code, output) = trial.command(&["status"]).await;
+    assert!(code == 0 && output.contains("refused a delivery for its signature"), "{output}");
+    assert!(output.contains("HOOK") && !output.contains("the right secret"), "{output}");
+}
