@@ -3,8 +3,9 @@
 use std::{collections::BTreeMap, fmt::Display};
 
 use anyhow::Result;
+use futures::StreamExt;
 
-use super::{Blueprints, Order, blueprints::sample_fit, docker, kubernetes, nomad, process};
+use super::{Blueprints, Order, batch, blueprints::sample_fit, docker, kubernetes, nomad, process};
 use crate::{
     config::Config,
     model::{BackendKind, Delivery, Finding, Metadata, RegistrationId, Shape, ShapeName},
@@ -27,21 +28,21 @@ impl Rehearsal {
         blueprints: &Blueprints,
         secrets: &Secrets,
     ) -> Result<(Vec<Self>, Vec<Finding>)> {
-        let (mut rehearsals, mut findings) = (Vec::new(), Vec::new());
-        for pool in config.pools.iter() {
-            for shape in pool.shapes.values() {
-                let fit = sample_fit(pool, shape);
-                let found = survey(secrets, &format!("pool `{}`", pool.name), shape, &mut findings).await;
-                let (dispatcher, registration) = (config.name.clone(), RegistrationId(0));
-                rehearsals.push(Self {
-                    kind: shape.backend,
-                    order: blueprints.order(&config.owner.sample_runner(), &fit)?,
-                    metadata: Metadata { dispatcher, profile: fit.profile(), registration },
-                    secrets: found,
-                });
-            }
-        }
-        Ok((rehearsals, Finding::merge(findings)))
+        let shapes =
+            || config.pools.iter().flat_map(|pool| pool.shapes.values().map(move |shape| (pool, shape)));
+        let surveys = shapes().map(|(pool, shape)| survey(secrets, format!("pool `{}`", pool.name), shape));
+        let (found, findings): (Vec<_>, Vec<_>) = batch(surveys.collect()).unzip().await;
+        let rehearse = |((pool, shape), secrets)| {
+            let (fit, dispatcher) = (sample_fit(pool, shape), config.name.clone());
+            Ok(Self {
+                kind: fit.shape.backend,
+                order: blueprints.order(&config.owner.sample_runner(), &fit)?,
+                metadata: Metadata { dispatcher, profile: fit.profile(), registration: RegistrationId(0) },
+                secrets,
+            })
+        };
+        let rehearsals = shapes().zip(found).map(rehearse).collect::<Result<_>>()?;
+        Ok((rehearsals, Finding::merge(findings.concat())))
     }
 
     pub fn shape(&self) -> &ShapeName {
@@ -59,16 +60,16 @@ pub(super) fn judge<T>(place: impl Display, outcome: Result<T>) -> Finding {
         .at(place)
 }
 
-/// Reads what secrets it can, and adds to `findings` how that went.
-async fn survey(secrets: &Secrets, whose: &str, shape: &Shape, findings: &mut Vec<Finding>) -> Vec<Delivery> {
+/// Reads what secrets it can, and tells how that went.
+async fn survey(secrets: &Secrets, whose: String, shape: &Shape) -> (Vec<Delivery>, Vec<Finding>) {
     let fix = format!(
         "provide the secret where the dispatcher runs, and let it read it; or take it out of {whose}"
     );
     let (found, problems) = secrets.survey(&shape.workload).await;
     let subject = format!("the secrets of {whose}");
-    findings.extend((problems.is_empty() && !found.is_empty()).then(|| Finding::passed(&subject)));
-    findings.extend(problems.into_iter().map(|problem| Finding::failed(&subject, problem, &fix)));
-    found
+    let passed = (problems.is_empty() && !found.is_empty()).then(|| Finding::passed(&subject));
+    let failures = problems.into_iter().map(|problem| Finding::failed(&subject, problem, &fix));
+    (found, passed.into_iter().chain(failures).collect())
 }
 
 /// Asks each backend that has tasks whether their runs and schedules would work.
@@ -77,9 +78,11 @@ pub async fn examine_tasks(
     blueprints: &Blueprints,
     secrets: &Secrets,
 ) -> Result<Vec<Finding>> {
-    let (mut orders, mut findings) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
-    for task in &config.tasks {
-        let found = survey(secrets, &format!("task `{}`", task.name), &task.shape, &mut findings).await;
+    let surveys =
+        config.tasks.iter().map(|task| survey(secrets, format!("task `{}`", task.name), &task.shape));
+    let (found, findings): (Vec<_>, Vec<_>) = batch(surveys.collect()).unzip().await;
+    let (mut orders, mut findings) = (BTreeMap::<_, Vec<_>>::new(), findings.concat());
+    for (task, found) in config.tasks.iter().zip(found) {
         let own = blueprints.sample_orders(task)?.into_iter().map(|order| (order, found.clone()));
         orders.entry(task.shape.backend).or_default().extend(own);
     }

@@ -1,6 +1,7 @@
 //! Where workloads run. Each backend has an offline half, its [`Dialect`], and an online half, the
 //! [`Backend`] itself. Neither decides anything.
 
+mod batch;
 mod blueprints;
 mod changes;
 pub mod docker;
@@ -17,6 +18,7 @@ use std::{collections::BTreeSet, convert::Infallible, sync::Arc};
 
 use anyhow::{Result, bail};
 use async_trait::async_trait;
+pub use batch::batch;
 pub use blueprints::Blueprints;
 pub use doctor::{Rehearsal, examine, examine_tasks};
 use secrecy::ExposeSecret;

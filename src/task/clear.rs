@@ -1,9 +1,11 @@
 //! `cleanup`'s part in tasks.
 
 use anyhow::{Context as _, Result};
+use futures::TryStreamExt;
 use serde::Serialize;
 
 use super::Deployment;
+use crate::{backend::batch, model::TaskRun};
 
 /// What `cleanup` has done about tasks, by the names of schedules and runs.
 #[derive(Default, Serialize)]
@@ -28,22 +30,19 @@ impl Deployment<'_> {
                 Err(_) if self.tasks(kind).next().is_none() => continue,
                 schedules => schedules.context("cannot list the schedules")?,
             };
-            for task in schedules.keys() {
-                backend
-                    .unschedule(task)
-                    .await
-                    .with_context(|| format!("cannot remove {}", task.schedule()))?;
-                cleared.removed.push(task.schedule());
-            }
-            for run in super::runs(backend, None).await? {
-                if !run.is_live() {
-                    backend.remove(&run.id).await.with_context(|| format!("cannot remove {}", run.id))?;
-                    cleared.removed.push(run.id.to_string());
-                } else {
-                    cleared.running.push(run.id.to_string());
-                }
-            }
+            let unscheduled = schedules.keys().map(|task| removal(task.schedule(), backend.unschedule(task)));
+            cleared.removed.extend(batch(unscheduled.collect()).try_collect::<Vec<_>>().await?);
+            let (live, ended): (Vec<_>, Vec<_>) =
+                super::runs(backend, None).await?.into_iter().partition(TaskRun::is_live);
+            let removed = ended.iter().map(|run| removal(run.id.to_string(), backend.remove(&run.id)));
+            cleared.removed.extend(batch(removed.collect()).try_collect::<Vec<_>>().await?);
+            cleared.running.extend(live.iter().map(|run| run.id.to_string()));
         }
         Ok(cleared)
     }
+}
+
+async fn removal(name: String, call: impl Future<Output = Result<()>>) -> Result<String> {
+    call.await.with_context(|| format!("cannot remove {name}"))?;
+    Ok(name)
 }

@@ -4,12 +4,13 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::{Context as _, Result};
 use aws_lc_rs::digest::{self, SHA256};
+use futures::StreamExt;
 use secrecy::ExposeSecret;
 use tracing::{debug, info, warn};
 
 use super::{Deployment, sweep::Sweeper};
 use crate::{
-    backend::Tasks,
+    backend::{Tasks, batch},
     model::{BackendKind, Delivery, Task, TaskId},
 };
 
@@ -63,8 +64,15 @@ impl Keeper {
         troubles: &mut Vec<anyhow::Error>,
     ) -> Result<bool> {
         let mut present = backend.schedules().await.context("cannot list the schedules")?;
-        for task in deployment.tasks(kind).filter(|task| task.schedule.is_some()) {
-            let kept = self.keep_schedule(deployment, backend, task, present.remove(&task.id)).await;
+        let keeping = deployment.tasks(kind).filter(|task| task.schedule.is_some()).map(|task| {
+            let (revision, mut delivered) = (present.remove(&task.id), self.delivered.remove(&task.id));
+            async move {
+                let kept = keep_schedule(deployment, backend, task, revision, &mut delivered).await;
+                (task, delivered, kept)
+            }
+        });
+        for (task, delivered, kept) in batch(keeping.collect()).collect::<Vec<_>>().await {
+            self.delivered.extend(delivered.map(|hash| (task.id.clone(), hash)));
             troubles.extend(kept.with_context(|| format!("cannot schedule `{}`", task.name)).err());
         }
         for (task, revision) in &present {
@@ -79,26 +87,27 @@ impl Keeper {
         troubles.extend(swept.context("cannot clear up after a run").err());
         Ok(!(present.is_empty() && runs.is_empty()))
     }
+}
 
-    async fn keep_schedule(
-        &mut self,
-        deployment: &Deployment<'_>,
-        backend: &dyn Tasks,
-        task: &Arc<Task>,
-        revision: Option<String>,
-    ) -> Result<()> {
-        let order = deployment.blueprints.schedule_order(task)?;
-        let secrets = deployment.secrets.deliveries(&task.shape.workload).await?;
-        let hash = hash_of(&secrets);
-        if revision.as_ref() != Some(&order.revision) || self.delivered.get(&task.id) != Some(&hash) {
-            // An attempt that fails may have replaced the secrets all the same.
-            self.delivered.remove(&task.id);
-            backend.schedule(&order, &secrets).await?;
-            self.delivered.insert(task.id.clone(), hash);
-            info!(task = &*task.name, schedule = order.name, "a schedule is up to date");
-        }
-        Ok(())
+/// `delivered` is the hash of the secrets that the schedule has, if that is known.
+async fn keep_schedule(
+    deployment: &Deployment<'_>,
+    backend: &dyn Tasks,
+    task: &Arc<Task>,
+    revision: Option<String>,
+    delivered: &mut Option<Vec<u8>>,
+) -> Result<()> {
+    let order = deployment.blueprints.schedule_order(task)?;
+    let secrets = deployment.secrets.deliveries(&task.shape.workload).await?;
+    let hash = Some(hash_of(&secrets));
+    if revision.as_ref() != Some(&order.revision) || *delivered != hash {
+        // An attempt that fails may have replaced the secrets all the same.
+        *delivered = None;
+        backend.schedule(&order, &secrets).await?;
+        *delivered = hash;
+        info!(task = &*task.name, schedule = order.name, "a schedule is up to date");
     }
+    Ok(())
 }
 
 fn hash_of(secrets: &[Delivery]) -> Vec<u8> {

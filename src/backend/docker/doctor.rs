@@ -1,7 +1,10 @@
 //! Docker has no dry run, so this plans each launch and looks for all that the plan needs of the host.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context as _, Result, anyhow};
 use bollard::{Docker, query_parameters::InspectImageOptions};
+use futures::StreamExt;
 
 use super::{
     dialect::Spec,
@@ -11,7 +14,7 @@ use super::{
 };
 use crate::{
     backend::{
-        Rehearsal,
+        Rehearsal, batch,
         doctor::{Examination, judge},
     },
     config::Config,
@@ -44,20 +47,27 @@ pub async fn examine(config: &Config, rehearsals: &[&Rehearsal]) -> Examination 
 
 /// Each plan comes with the name of its shape or task.
 pub async fn examine_plans(docker: &Docker, plans: Vec<(String, Result<Plan>)>) -> Vec<Finding> {
-    let (mut findings, mut images) = (Vec::new(), Vec::new());
+    let (mut findings, mut images, mut volumes) = (Vec::new(), Vec::new(), BTreeSet::new());
     for (place, plan) in plans {
         for name in plan.iter().flat_map(|plan| &plan.existing_volumes) {
+            if !volumes.insert(name.clone()) {
+                continue;
+            }
             let fix = format!("run `docker volume create {name}`");
             findings.push(Finding::of(format!("the volume {name}"), docker.inspect_volume(name).await, fix));
         }
         findings.push(judge(place, plan.map(|plan| images.extend(plan.images))));
     }
-    for (index, image) in images.iter().enumerate() {
-        if !images[..index].contains(image) {
-            let fix = "check the image's name, `pull` and `registry_auth`, and that the host can reach the registry";
-            findings.push(Finding::of(format!("the image {}", image.name), find(docker, image).await, fix));
-        }
+    let mut distinct = Vec::new();
+    for image in images {
+        distinct.extend((!distinct.contains(&image)).then_some(image));
     }
+    let searches = distinct.iter().map(async |image| {
+        let fix =
+            "check the image's name, `pull` and `registry_auth`, and that the host can reach the registry";
+        Finding::of(format!("the image {}", image.name), find(docker, image).await, fix)
+    });
+    findings.extend(batch(searches.collect()).collect::<Vec<_>>().await);
     findings
 }
 

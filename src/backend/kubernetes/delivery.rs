@@ -1,6 +1,6 @@
 //! Gives each container its environment and files, and the kubelet its registry credentials.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context as _, Result, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -104,11 +104,12 @@ fn add_environment<'a>(
     secrets: impl Iterator<Item = &'a Delivery>,
     secret: &mut Secret,
 ) -> Result<()> {
-    let is_set = |env: &[Json], name: &str| env.iter().any(|variable| variable["name"] == name);
+    let mut set: BTreeSet<String> =
+        target.env.iter().filter_map(|variable| Some(variable["name"].as_str()?.into())).collect();
     let not_plain = container.env.iter().filter(|(_, value)| value.text().is_none());
     for name in not_plain.map(|(name, _)| name.as_str()).chain([JIT_CONFIG_VARIABLE]) {
         ensure!(
-            !is_set(&target.env, name),
+            !set.contains(name),
             "remove `{name}` from container `{}`: the dispatcher sets it",
             target.name
         );
@@ -126,12 +127,13 @@ fn add_environment<'a>(
     }
     for (name, value) in values {
         let variable = match value {
-            _ if is_set(&target.env, name) => continue,
+            _ if set.contains(name) => continue,
             Value::Secret(_) => continue,
             Value::Text(text) => json!({ "name": name, "value": Format::KubernetesYaml.shield(&text) }),
             Value::KubernetesSecret(item) => json!({ "name": name, "valueFrom": { "secretKeyRef": item } }),
             Value::ConfigMap(item) => json!({ "name": name, "valueFrom": { "configMapKeyRef": item } }),
         };
+        set.insert(name.clone());
         target.env.push(variable);
     }
     target.env_from.extend(container.env_from.iter().filter_map(|source| match source {

@@ -1,12 +1,13 @@
 //! Asks the API server what we may do, and has it admit each Job in a dry run.
 
 use anyhow::{Result, anyhow};
+use futures::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
 
 use super::{Kubernetes, plumbing, tasks};
 use crate::{
     backend::{
-        Rehearsal, TaskOrder, Unsupported,
+        Rehearsal, TaskOrder, Unsupported, batch,
         doctor::{Examination, judge},
         yaml,
     },
@@ -46,11 +47,10 @@ pub async fn examine(config: &Config, secrets: &Secrets, rehearsals: &[&Rehearsa
 
     let mut findings = vec![Finding::passed("the connection")];
     let standby = STANDBY_ROLE.iter().filter(|_| config.standby == Some(Standby::Kubernetes));
-    for rule in ROLE.iter().chain(standby) {
-        findings.push(review(&backend, rule).await.map_err(unreachable)?);
-    }
-    for rehearsal in rehearsals {
-        findings.push(rehearsal.judge(rehearse(&backend, rehearsal).await));
+    findings.extend(review_all(&backend, ROLE.iter().chain(standby).collect()).await.map_err(unreachable)?);
+    let outcomes = batch(rehearsals.iter().map(|rehearsal| rehearse(&backend, rehearsal)).collect());
+    for (rehearsal, outcome) in rehearsals.iter().zip(outcomes.collect::<Vec<_>>().await) {
+        findings.push(rehearsal.judge(outcome));
         if rehearsal
             .order
             .workload
@@ -68,20 +68,21 @@ pub async fn examine(config: &Config, secrets: &Secrets, rehearsals: &[&Rehearsa
 }
 
 pub async fn examine_tasks(backend: &Kubernetes, orders: &[(TaskOrder, Vec<Delivery>)]) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    for rule in &TASKS_ROLE {
-        match review(backend, rule).await {
-            Ok(finding) => findings.push(finding),
-            Err(error) => return vec![unreachable(error)],
-        }
-    }
-    for (order, secrets) in orders {
+    let mut findings = match review_all(backend, TASKS_ROLE.iter().collect()).await {
+        Ok(findings) => findings,
+        Err(error) => return vec![unreachable(error)],
+    };
+    let rehearsals = orders.iter().map(async |(order, secrets)| {
         let api = if order.is_schedule() { &backend.cron_jobs } else { &backend.jobs };
         let objects = tasks::Objects::new(order, &backend.identity(&order.name), secrets);
-        let outcome = async { api.dry_run(&objects?.head).await }.await;
-        findings.push(judge(&order.task.name, outcome));
-    }
+        judge(&order.task.name, async { api.dry_run(&objects?.head).await }.await)
+    });
+    findings.extend(batch(rehearsals.collect()).collect::<Vec<_>>().await);
     findings
+}
+
+async fn review_all(backend: &Kubernetes, rules: Vec<&Rule>) -> Result<Vec<Finding>> {
+    batch(rules.into_iter().map(|rule| review(backend, rule)).collect()).try_collect().await
 }
 
 async fn review(backend: &Kubernetes, (group, resource, verbs): &Rule) -> Result<Finding> {

@@ -4,6 +4,7 @@
 //! nothing has is refused either way, and the refusal tells which it was.
 
 use anyhow::{Result, anyhow};
+use futures::StreamExt;
 use reqwest::{Method, RequestBuilder, StatusCode};
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
@@ -12,7 +13,7 @@ use tokio::time::timeout;
 use super::{Nomad, VARIABLE_PREFIX, plumbing, status::Evaluation, watch};
 use crate::{
     backend::{
-        Rehearsal, TaskOrder,
+        Rehearsal, TaskOrder, batch,
         doctor::{Examination, judge},
     },
     config::{Config, Standby},
@@ -37,14 +38,14 @@ pub async fn examine(config: &Config, secrets: &Secrets, rehearsals: &[&Rehearsa
     let mut findings = doctor.connection().await?;
     findings.extend(doctor.permissions().await);
     findings.push(doctor.bare_variable(secrets).await);
-    for rehearsal @ Rehearsal { order, metadata, secrets, .. } in rehearsals {
-        let job = async {
-            let mut job = nomad.parse(&order.jobspec).await?;
+    let rehearse = async |rehearsal @ Rehearsal { order, metadata, secrets, .. }: &Rehearsal| {
+        let job = nomad.parse(&order.jobspec).await.and_then(|mut job| {
             plumbing::install(&mut job, order.runner.as_str(), &order.workload, metadata.to_map(), secrets)?;
             Ok(job)
-        };
-        findings.extend(nomad.rehearse_job(job.await, &rehearsal.shape().to_string()).await);
-    }
+        });
+        nomad.rehearse_job(job, &rehearsal.shape().to_string()).await
+    };
+    findings.extend(batch(rehearsals.iter().copied().map(&rehearse).collect()).concat().await);
     Ok(findings)
 }
 
@@ -54,10 +55,11 @@ pub async fn examine_tasks(nomad: &Nomad, orders: &[(TaskOrder, Vec<Delivery>)])
         nomad.variable_permissions(&nomad.owner.task("probe").run(0).to_string(), "ght-*").await;
     let unknowable = "not checked: Nomad asks for it only once there is a run to read the output of";
     findings.push(Finding::note("`read-fs`", unknowable));
-    for (order, secrets) in orders {
+    let rehearsals = orders.iter().map(async |(order, secrets)| {
         let job = nomad.task_job(order, secrets).await.map(|(job, _)| job);
-        findings.extend(nomad.rehearse_job(job, &order.task.name).await);
-    }
+        nomad.rehearse_job(job, &order.task.name).await
+    });
+    findings.extend(batch(rehearsals.collect()).concat().await);
     findings
 }
 
