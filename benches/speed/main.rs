@@ -50,7 +50,9 @@ async fn main() {
     for source in [Source::Poll, Source::Webhook] {
         add(format!("ahead/{source}"), ahead::measure(source).boxed_local());
     }
-    add("planning".into(), planning::measure().boxed_local());
+    for (name, fleet) in planning::Fleet::ALL {
+        add(format!("planning/{name}"), planning::measure(fleet).boxed_local());
+    }
     add("memory/dozen".into(), footprint::dozen().boxed_local());
     add("memory/fleet".into(), footprint::fleet().boxed_local());
     add("observing/fleet".into(), observing::fleet().boxed_local());

@@ -6,27 +6,57 @@ use gha_dispatcher::{
     config::Config,
     model::{
         BackendKind, BackendReport, GitHubReport, Job, JobId, JobStatus, Labels, Metadata, Observed, Phase,
-        RegistrationId, RunId,
+        RegistrationId, Removal, RunId,
     },
-    plan::{Snapshot, plan},
+    plan::{Outcome, Snapshot, plan},
 };
 use tokio::time::Instant;
 
 use crate::median;
 
 const JOBS_A_RUN: u64 = 10;
+/// The daemon's own pause between plans. It leaves the caches cold, as plans in a row would not.
+const TICK: Duration = Duration::from_millis(250);
 
-pub async fn measure() -> String {
-    let [tenth, whole, tenfold] =
-        [1, 10, 100].map(|scale| time(1000 * scale, 500 * scale).as_secs_f64() * 1000.0);
-    format!(
-        "{whole:.1} ms for 10,000 jobs, 5,000 runners and 100 shapes; {tenth:.2} ms for a tenth, {tenfold:.0} ms for ten times"
-    )
+/// In each, half the runners have been given a job, and each run has a label of its own, as FD.io's do.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fleet {
+    /// The other runners are on their way to a queued job.
+    Steady,
+    /// The other runners' runs are over, and the queued jobs name no run, so each can take many of them.
+    Leftover,
+    /// Every workload has been lost.
+    Lost,
 }
 
-/// Each run has a label of its own, as FD.io's do, and each of its jobs asks for one of two shapes.
-/// Half the runners are busy, and half are on their way to a queued job.
-fn time(queued: u64, runners: u64) -> Duration {
+impl Fleet {
+    pub const ALL: [(&str, Self); 3] =
+        [("steady", Self::Steady), ("leftover", Self::Leftover), ("lost", Self::Lost)];
+}
+
+pub async fn measure(fleet: Fleet) -> String {
+    let times = [1, 10, 100].map(|scale| {
+        let (config, snapshot) = build(fleet, 1000 * scale, 500 * scale);
+        [TICK, Duration::ZERO].map(|pause| time(&config, &snapshot, pause).as_secs_f64() * 1000.0)
+    });
+    let [paced, unpaced] = [0, 1].map(|at| times.map(|time| format!("{:.2}", time[at])).join(", "));
+    format!("{paced} ms for 1,000, 10,000 and 100,000 jobs; back to back, {unpaced} ms")
+}
+
+fn time(config: &Config, snapshot: &Snapshot, pause: Duration) -> Duration {
+    let queued = snapshot.jobs.values().filter(|job| job.status == JobStatus::Queued).count();
+    let once = |_| {
+        std::thread::sleep(pause);
+        let begun = Instant::now();
+        let plan = plan(config, snapshot, snapshot.started);
+        assert!(plan.waits.len() == queued && !plan.launches.is_empty());
+        begun.elapsed()
+    };
+    median((0..21).map(once).collect())
+}
+
+/// There are 100 shapes, and each run's jobs ask for two.
+fn build(fleet: Fleet, queued: u64, runners: u64) -> (Config, Snapshot) {
     let group = |name: &str| {
         (0..5).map(|pick| format!("'{name}={pick}'.default = {}\n", pick == 0)).collect::<String>()
     };
@@ -55,10 +85,11 @@ fn time(queued: u64, runners: u64) -> Duration {
             format!("size={}", (run / 20 + id % 2) % 5),
             format!("run={run}"),
         ];
-        let labels: Labels = asks.iter().map(String::as_str).chain(["self-hosted"]).collect();
+        let labels =
+            |asks: &[String]| asks.iter().map(String::as_str).chain(["self-hosted"]).collect::<Labels>();
         let runner = (id < runners).then(|| config.owner.new_runner());
         if let Some(runner) = runner.clone() {
-            let profile = config.pools.fit(&labels).unwrap().profile();
+            let profile = config.pools.fit(&labels(&asks)).unwrap().profile();
             let metadata =
                 Some(Metadata { dispatcher: config.name.clone(), profile, registration: RegistrationId(id) });
             workloads.push(Observed { runner, metadata, phase: Phase::Running, node: None });
@@ -69,7 +100,7 @@ fn time(queued: u64, runners: u64) -> Duration {
             repository: format!("o/r{}", run % 50).into(),
             is_public: false,
             name: "build".into(),
-            labels,
+            labels: labels(if fleet == Fleet::Leftover && !is_running { &asks[..3] } else { &asks }),
             status: if is_running { JobStatus::Running } else { JobStatus::Queued },
             created: jiff::Timestamp::from_second(run as i64).unwrap(),
             started: None,
@@ -77,16 +108,15 @@ fn time(queued: u64, runners: u64) -> Duration {
             runner: runner.filter(|_| is_running),
         });
     }
+    let ids: Vec<_> = workloads.iter().map(|workload| workload.runner.clone()).collect();
     snapshot.hear_backend(BackendKind::Nomad, BackendReport::Listing { begun: now, all: workloads }, now);
     snapshot.hear_github(GitHubReport::Jobs(jobs), now);
     snapshot.hear_github(GitHubReport::JobsReadUpTo(now), now);
+    for id in ids.into_iter().filter(|_| fleet == Fleet::Lost) {
+        snapshot.hear_backend(BackendKind::Nomad, BackendReport::Gone(id.clone()), now);
+        snapshot.conclude(&id, Outcome::Stopped, now);
+        snapshot.conclude(&id, Outcome::Deregistered(Removal::WasGone), now);
+    }
     snapshot.allowance.registrations = 170;
-
-    let once = |_| {
-        let begun = Instant::now();
-        let plan = plan(&config, &snapshot, now);
-        assert!(plan.waits.len() as u64 == queued && !plan.launches.is_empty());
-        begun.elapsed()
-    };
-    median((0..21).map(once).collect())
+    (config, snapshot)
 }

@@ -43,6 +43,7 @@ pub struct Course {
 
 /// News from a backend.
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "nearly every report is of the large kind")]
 pub enum BackendReport {
     /// All our workloads, from a listing that began at `begun`.
     Listing {

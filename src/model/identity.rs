@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use aws_lc_rs::digest::{SHA256, digest};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use super::{Labels, RegistrationId, Resource, ShapeName, Size};
 
@@ -38,37 +38,53 @@ impl Owner {
 
     pub fn new_runner(&self) -> RunnerId {
         let random: String = (0..Self::RANDOM_LENGTH).map(|_| fastrand::digit(36)).collect();
-        RunnerId(format!("{}{random}", self.prefix).into())
+        self.runner(&random)
     }
 
     /// The id that `render` and `check` show in place of a real one.
     pub fn sample_runner(&self) -> RunnerId {
-        RunnerId(format!("{}{}", self.prefix, "x".repeat(Self::RANDOM_LENGTH)).into())
+        self.runner(&"x".repeat(Self::RANDOM_LENGTH))
+    }
+
+    fn runner(&self, random: &str) -> RunnerId {
+        self.claim(&format!("{}{random}", self.prefix)).expect("the name has our form")
     }
 
     /// The runner of this name, if the name has exactly our form. Names from outside become ids
     /// in no other way, so no code path can act on what belongs to another.
     pub fn claim(&self, name: &str) -> Option<RunnerId> {
         let random = name.strip_prefix(self.prefix())?;
-        let is_ours = random.len() == Self::RANDOM_LENGTH
-            && random.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit());
-        is_ours.then(|| RunnerId(name.into()))
+        let is_ours = random.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit());
+        name.as_bytes().try_into().ok().filter(|_| is_ours).map(RunnerId)
     }
 }
 
-/// A runner's name, at GitHub and on the backend alike.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-pub struct RunnerId(Arc<str>);
+/// A runner's name, at GitHub and on the backend alike. It is held in place, as a plan that followed a
+/// pointer to each would wait for memory.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RunnerId([u8; "gh-0123456789-".len() + Owner::RANDOM_LENGTH]);
 
 impl RunnerId {
     pub fn as_str(&self) -> &str {
-        &self.0
+        str::from_utf8(&self.0).expect("an id is ASCII")
     }
 }
 
 impl fmt::Display for RunnerId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        f.pad(self.as_str())
+    }
+}
+
+impl fmt::Debug for RunnerId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self.as_str(), f)
+    }
+}
+
+impl Serialize for RunnerId {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.as_str())
     }
 }
 

@@ -10,12 +10,22 @@ use std::{
 use aws_lc_rs::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize, Serializer};
 
+/// Stands for a label, or a set of them, in a map. It is whole in itself, with no pointer to follow.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Digest(u128);
+
+impl Hash for Digest {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.0 as u64);
+    }
+}
+
 /// A value that is compared by a digest of it, since each plan compares labels by the hundred thousand.
 /// It still sorts, prints and serializes as itself.
 #[derive(Clone, Default)]
 struct Digested<T> {
     value: T,
-    digest: u128,
+    digest: Digest,
 }
 
 impl<T> PartialEq for Digested<T> {
@@ -28,7 +38,7 @@ impl<T> Eq for Digested<T> {}
 
 impl<T> Hash for Digested<T> {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        state.write_u64(self.digest as u64);
+        self.digest.hash(state);
     }
 }
 
@@ -65,6 +75,10 @@ impl Label {
     pub fn as_str(&self) -> &str {
         &self.0.value
     }
+
+    pub fn digest(&self) -> Digest {
+        self.0.digest
+    }
 }
 
 impl<T: AsRef<str>> From<T> for Label {
@@ -72,7 +86,7 @@ impl<T: AsRef<str>> From<T> for Label {
         let text = text.as_ref().to_lowercase();
         let hash = digest(&SHA256, text.as_bytes());
         let digest = u128::from_le_bytes(*hash.as_ref().first_chunk().expect("SHA-256 has 32 bytes"));
-        Self(Digested { value: text.into(), digest })
+        Self(Digested { value: text.into(), digest: Digest(digest) })
     }
 }
 
@@ -92,6 +106,10 @@ impl Labels {
     pub fn serve(&self, asked: &Labels) -> bool {
         !asked.is_empty() && asked.iter().all(|label| self.contains(label))
     }
+
+    pub fn digest(&self) -> Digest {
+        self.0.digest
+    }
 }
 
 impl std::ops::Deref for Labels {
@@ -106,8 +124,8 @@ impl From<Vec<Label>> for Labels {
     fn from(mut labels: Vec<Label>) -> Self {
         labels.sort();
         labels.dedup();
-        let digest = labels.iter().fold(0, |sum: u128, label| sum.wrapping_add(label.0.digest));
-        Self(Digested { value: labels.into(), digest })
+        let digest = labels.iter().fold(0, |sum: u128, label| sum.wrapping_add(label.digest().0));
+        Self(Digested { value: labels.into(), digest: Digest(digest) })
     }
 }
 

@@ -144,7 +144,7 @@ impl Pool {
 
         let mut picks = Vec::new();
         for group in &self.choices {
-            let mut chosen = asked.iter().filter(|label| group.labels.contains(label));
+            let mut chosen = group.labels.iter().filter(|label| asked.contains(label));
             match (chosen.next(), chosen.next()) {
                 (Some(one), Some(other)) => misfits.push(Misfit::TwoPicks(one.clone(), other.clone())),
                 (pick, _) => picks.extend(pick.or(group.default.as_ref()).cloned()),
@@ -158,7 +158,13 @@ impl Pool {
         // A job that is left in a former lane needs a runner there.
         let lane =
             self.lane.as_ref().filter(|lane| !asked.iter().any(|label| lane.is_akin(label))).map(Lane::label);
-        let labels: Labels = exact.chain(&picks).chain(asked.iter()).chain(&lane).cloned().collect();
+        let mut labels: Vec<Label> = exact.chain(&picks).chain(&lane).cloned().collect();
+        for label in asked.iter() {
+            if !labels.contains(label) {
+                labels.push(label.clone());
+            }
+        }
+        let labels = Labels::from(labels);
         if labels.len() > Self::MAX_LABELS + usize::from(self.lane.is_some()) {
             return Err(vec![Misfit::TooManyLabels]);
         }

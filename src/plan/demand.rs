@@ -1,45 +1,33 @@
 //! Gives each claim a runner, a launch, or a reason for neither.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
+use foldhash::HashSet;
 use tokio::time::Instant;
 
 use super::{
     Action, Fate, Plan, Progress, Reason, Runner, Snapshot,
     fallback::Router,
-    matching::{self, Offer},
+    fleet::{Candidate, Fleet},
+    matching::{Graph, Offer},
     queue::{Cause, Claim, Queue, Share},
     room::Room,
 };
-use crate::{
-    config::Config,
-    model::{Label, Profile, Resource, RunnerId},
-};
+use crate::model::{Label, Profile, Resource, RunnerId};
 
 /// How long a runner that was started ahead outlasts its forecast. A matrix's legs are delivered one by one.
 const AHEAD_GRACE: Duration = Duration::from_secs(2);
 
-/// A runner that can take a job.
-struct Candidate<'a> {
-    id: &'a RunnerId,
-    runner: &'a Runner,
-    profile: &'a Profile,
-    progress: Progress,
-}
-
 /// A claim's runner, by its place among the candidates and then the plan's launches.
 type Verdict = Result<usize, Reason>;
 
-pub fn serve(config: &Config, snapshot: &Snapshot, now: Instant, plan: &mut Plan) {
-    let (queue, mut candidates) = (Queue::new(config, snapshot), candidates(snapshot));
+pub fn serve(queue: &Queue, fleet: &Fleet, router: &Router, mut room: Room, plan: &mut Plan) {
+    let &Router { snapshot, now, .. } = router;
+    let mut candidates = &fleet.candidates[..];
     if snapshot.is_draining() {
-        plan.spare.extend(candidates.drain(..).map(|candidate| candidate.id.clone()));
+        plan.spare.extend(std::mem::take(&mut candidates).iter().map(|candidate| candidate.id.clone()));
     }
-    let (router, mut room) = (Router { config, snapshot, now }, Room::new(config, snapshot, now));
-    let verdicts = allot(&queue, &candidates, &router, &mut room, plan);
+    let verdicts = allot(queue, candidates, router, &mut room, plan);
 
     let mut causes: Vec<Option<Cause>> = vec![None; candidates.len()];
     for (&Claim { cause, kind, .. }, verdict) in queue.claims.iter().zip(verdicts) {
@@ -47,9 +35,9 @@ pub fn serve(config: &Config, snapshot: &Snapshot, now: Instant, plan: &mut Plan
             Ok((at, Some(Candidate { id, runner, progress, .. }))) => {
                 causes[at] = Some(cause);
                 match router.replace(runner, progress, &queue.kinds[kind], &mut room) {
-                    None => Reason::Runner((*id).clone(), progress.clone()),
+                    None => Reason::Runner(id.clone(), progress.clone()),
                     Some(replacement) => {
-                        plan.actions.push(((*id).clone(), Action::Retire(Fate::Unplaced)));
+                        plan.actions.push((id.clone(), Action::Retire(Fate::Unplaced)));
                         replacement
                             .map(|fit| plan.launches.push((cause, fit)))
                             .err()
@@ -72,14 +60,14 @@ pub fn serve(config: &Config, snapshot: &Snapshot, now: Instant, plan: &mut Plan
             *progress == Progress::Booting || (has_job && *progress == Progress::Idle);
         match cause {
             _ if *progress == Progress::Unconfirmed => {}
-            None => plan.spare.push((*id).clone()),
+            None => plan.spare.push(id.clone()),
             Some(cause @ (Cause::Warm | Cause::Ahead(_))) => {
-                plan.on_hand.push(((*id).clone(), *cause));
+                plan.on_hand.push((id.clone(), *cause));
             }
             Some(Cause::Job(_)) => {}
         }
     }
-    make_room(snapshot, &room, plan);
+    make_room(snapshot, fleet, &room, plan);
     call_off(snapshot, now, plan);
 }
 
@@ -93,32 +81,6 @@ fn call_off(snapshot: &Snapshot, now: Instant, plan: &mut Plan) {
     }
 }
 
-/// The readiest first. Among equals a forecast's come last, as its claims do, and so stay its own.
-fn candidates(snapshot: &Snapshot) -> Vec<Candidate<'_>> {
-    let mut candidates: Vec<_> = (snapshot.runners.iter())
-        .filter_map(|(id, runner)| {
-            Some(Candidate {
-                id,
-                runner,
-                profile: runner.profile.as_ref()?,
-                progress: runner.progress(snapshot.jobs_read)?,
-            })
-        })
-        .collect();
-    candidates.sort_by_key(|candidate| {
-        let distance = match candidate.progress {
-            Progress::Idle => 0,
-            Progress::Booting => 1,
-            Progress::Starting(_) => 2,
-            Progress::Launching => 3,
-            Progress::Pending(_) => 4,
-            Progress::Unconfirmed => 5,
-        };
-        (distance, snapshot.ahead.contains_key(candidate.id))
-    });
-    candidates
-}
-
 /// Pairs claims with candidates, and launches for those left over. New runners change the best
 /// pairing, so this goes on until it adds none, which leaves the next plan nothing to add.
 fn allot(
@@ -128,21 +90,17 @@ fn allot(
     room: &mut Room,
     plan: &mut Plan,
 ) -> Vec<Verdict> {
-    let demands = queue.demands();
+    let mut graph = Graph::new(&queue.kinds);
+    candidates.iter().for_each(|candidate| graph.add(candidate.offer));
     let claims: Vec<usize> = queue.claims.iter().map(|claim| claim.kind).collect();
     loop {
         let launched = plan.launches.len();
-        let existing = candidates.iter().map(|Candidate { profile, progress, .. }| Offer {
-            labels: &profile.labels,
-            unplaced: matches!(progress, Progress::Pending(Some(_))).then_some(&profile.shape),
-        });
-        let new = plan.launches.iter().map(|(_, fit)| Offer { labels: &fit.labels, unplaced: None });
-        let runners: Vec<Offer> = existing.chain(new).collect();
-        let pairs = matching::pair(&demands, &claims, &runners);
-
-        let verdicts = launch_for_the_rest(queue, pairs, candidates.len(), router, room, plan);
+        let verdicts = launch_for_the_rest(queue, graph.pair(&claims), candidates.len(), router, room, plan);
         if plan.launches.len() == launched {
             return verdicts;
+        }
+        for (_, fit) in &plan.launches[launched..] {
+            graph.add(Offer::new(&fit.labels, None));
         }
     }
 }
@@ -174,9 +132,8 @@ fn launch_for_the_rest(
             capped.entry(kind).or_insert_with(|| reason.clone());
             return Err(reason);
         }
-        let could_take = |other: usize| queue.kinds[other].asks.is_some_and(|asks| fit.labels.serve(asks));
         if !matches!(cause, Cause::Job(_))
-            && let Some((_, reason)) = capped.iter().find(|(other, _)| could_take(**other))
+            && let Some(reason) = queue.kinds.served_by(&fit.labels).find_map(|other| capped.get(&other))
         {
             return Err(reason.clone());
         }
@@ -205,7 +162,7 @@ enum Bottleneck<'a> {
 }
 
 /// Retires runners that have no job to wait for, one for each job that waits for their room.
-fn make_room(snapshot: &Snapshot, room: &Room, plan: &mut Plan) {
+fn make_room(snapshot: &Snapshot, fleet: &Fleet, room: &Room, plan: &mut Plan) {
     let mut waiting: BTreeMap<Bottleneck, usize> = BTreeMap::new();
     for (_, reason) in &plan.waits {
         let bottleneck = match reason {
@@ -229,7 +186,7 @@ fn make_room(snapshot: &Snapshot, room: &Room, plan: &mut Plan) {
         relieved.map(|(_, jobs)| *jobs -= 1).is_some()
     };
     // Room that is being freed already needs no second runner to give way.
-    for runner in snapshot.runners.values().filter(|runner| runner.fate.is_some() && runner.takes_room()) {
+    for (_, runner) in fleet.going.iter().filter(|(_, runner)| runner.takes_room()) {
         helps(runner);
     }
     for id in plan.spare.iter().rev().chain(plan.on_hand.iter().rev().map(|(id, _)| id)) {

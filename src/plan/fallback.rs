@@ -4,7 +4,8 @@ use tokio::time::Instant;
 
 use super::{
     Progress, Reason, Runner, Snapshot,
-    queue::{Kind, guard, pool_of},
+    kinds::Kind,
+    queue::{guard, pool_of},
     room::Room,
 };
 use crate::{

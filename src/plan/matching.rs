@@ -1,118 +1,119 @@
 //! Pairs queued jobs with the runners that could take them.
 //!
 //! The matching is a maximum one, so no runner is launched that a better pairing would have saved.
-//! It works on kinds, which are distinct sets of labels, since thousands of jobs come in a few kinds.
+//! It works on kinds: a demand is a kind of job, and a supply a kind of runner.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 
-use crate::model::{Fit, Label, Labels, ShapeName};
+use foldhash::{HashMap, HashMapExt};
 
-/// A kind of job.
-pub struct Demand<'a> {
-    /// Absent for a job that is only expected. That takes what the others leave of its own kind of runner.
-    pub asks: Option<&'a Labels>,
-    /// The runner that we would launch for it.
-    pub would_get: Option<&'a Fit>,
-    /// The shapes that it would fall back to.
-    pub fallbacks: &'a [ShapeName],
-}
+use super::kinds::{Kind, Kinds};
+use crate::model::{Digest, Labels, ShapeName};
 
 /// A runner, as far as pairing goes.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy)]
 pub struct Offer<'a> {
-    pub labels: &'a Labels,
+    labels: &'a Labels,
+    /// Of `labels`, which then need reading for only one runner of a kind.
+    digest: Digest,
     /// Its shape, if the backend has no place for it. A job of another shape may well find one, and so
     /// does not wait for this runner.
-    pub unplaced: Option<&'a ShapeName>,
+    unplaced: Option<&'a ShapeName>,
 }
 
-impl Offer<'_> {
-    fn serves(&self, demand: &Demand) -> bool {
-        let is_its = |shape: &ShapeName| {
-            demand.would_get.is_some_and(|fit| fit.shape.name == *shape) || demand.fallbacks.contains(shape)
-        };
-        demand.asks.is_some_and(|asks| self.labels.serve(asks)) && self.unplaced.is_none_or(is_its)
+impl<'a> Offer<'a> {
+    pub fn new(labels: &'a Labels, unplaced: Option<&'a ShapeName>) -> Self {
+        Self { labels, digest: labels.digest(), unplaced }
     }
 }
 
-/// For each of `jobs`, which are indexes into `demands`, the index of its runner. Where some must go
-/// without, the earlier jobs win. So do the earlier runners of a kind.
-pub fn pair(demands: &[Demand], jobs: &[usize], runners: &[Offer]) -> Vec<Option<usize>> {
-    let mut graph = Graph::new(demands, runners);
-    // A job's own kind of runner comes first, or an older job whose pool is full would claim it.
-    let is_real = |demand: usize| demands[demand].asks.is_some();
-    let mut served: Vec<bool> =
-        jobs.iter().map(|demand| is_real(*demand) && graph.take_own(*demand)).collect();
-    for (demand, served) in jobs.iter().zip(&mut served) {
-        *served = *served || graph.augment(*demand);
+/// Which kinds of runner serve which kinds of job. Runners can be added between pairings.
+pub struct Graph<'a> {
+    demands: &'a Kinds<'a>,
+    /// For each kind of job, the kinds of runner that serve it, and those that are its own: placed, and not.
+    edges: Vec<Vec<usize>>,
+    own: Vec<[Option<usize>; 2]>,
+    supplies: HashMap<(Digest, Option<ShapeName>), usize>,
+    /// The kind of each runner.
+    runners: Vec<usize>,
+}
+
+impl<'a> Graph<'a> {
+    pub fn new(demands: &'a Kinds) -> Self {
+        let (edges, own) = (vec![Vec::new(); demands.len()], vec![[None; 2]; demands.len()]);
+        Self { demands, edges, own, supplies: HashMap::new(), runners: Vec::new() }
     }
 
-    let mut shares: Vec<VecDeque<usize>> = vec![VecDeque::new(); demands.len()];
-    for supply in &graph.supplies {
-        let takers = supply.taken.iter().flat_map(|(demand, count)| std::iter::repeat_n(*demand, *count));
-        takers.zip(&supply.runners).for_each(|(demand, runner)| shares[demand].push_back(*runner));
+    pub fn add(&mut self, Offer { labels, digest, unplaced }: Offer) {
+        let new = self.supplies.len();
+        let supply = *self.supplies.entry((digest, unplaced.cloned())).or_insert(new);
+        self.runners.push(supply);
+        if supply != new {
+            return;
+        }
+        for demand in self.demands.served_by(labels) {
+            let Kind { fit, fallbacks, .. } = &self.demands[demand];
+            let fit = fit.as_ref().ok().filter(|fit| unplaced.is_none_or(|shape| *shape == fit.shape.name));
+            if fit.is_some() || unplaced.is_none_or(|shape| fallbacks.contains(shape)) {
+                self.edges[demand].push(supply);
+            }
+            if fit.is_some_and(|fit| fit.labels == *labels) {
+                self.own[demand][usize::from(unplaced.is_some())] = Some(supply);
+            }
+        }
     }
-    jobs.iter()
-        .zip(served)
-        .map(|(demand, served)| served.then(|| shares[*demand].pop_front()).flatten())
-        .collect()
+
+    /// For each of `jobs`, which are indexes into the demands, the index of its runner. Where some must go
+    /// without, the earlier jobs win. So do the earlier runners of a kind.
+    pub fn pair(&self, jobs: &[usize]) -> Vec<Option<usize>> {
+        let mut supplies = vec![Supply::default(); self.supplies.len()];
+        self.runners.iter().for_each(|supply| supplies[*supply].free += 1);
+        let (spent, hopeless) = (vec![0; self.demands.len()], vec![false; self.demands.len()]);
+        let mut flow = Flow { edges: &self.edges, supplies, spent, hopeless };
+        // A job's own kind of runner comes first, or an older job whose pool is full would claim it.
+        let is_real = |demand: usize| self.demands[demand].asks.is_some();
+        let mut served: Vec<bool> =
+            jobs.iter().map(|&demand| is_real(demand) && flow.take_any(demand, self.own[demand])).collect();
+        for (demand, served) in jobs.iter().zip(&mut served) {
+            *served = *served || flow.augment(*demand);
+        }
+
+        let mut shares: Vec<VecDeque<usize>> = vec![VecDeque::new(); self.demands.len()];
+        for (runner, &supply) in self.runners.iter().enumerate() {
+            if let Some((&demand, _)) = flow.supplies[supply].taken.first_key_value() {
+                flow.release(demand, supply);
+                shares[demand].push_back(runner);
+            }
+        }
+        jobs.iter()
+            .zip(served)
+            .map(|(demand, served)| served.then(|| shares[*demand].pop_front()).flatten())
+            .collect()
+    }
 }
 
 /// A kind of runner.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Supply {
-    runners: Vec<usize>,
     free: usize,
     /// How many each kind of job has.
     taken: BTreeMap<usize, usize>,
 }
 
-struct Graph {
+/// A pairing that is under way.
+struct Flow<'a> {
+    edges: &'a [Vec<usize>],
     supplies: Vec<Supply>,
-    /// For each kind of job, the kinds of runner that serve it, and those that are its own: placed, and not.
-    edges: Vec<Vec<usize>>,
-    own: Vec<[Option<usize>; 2]>,
+    /// For each kind of job, how many of its first edges lead to no free runner. None comes free again.
+    spent: Vec<usize>,
     /// Kinds of job from which a search has failed. No later one can succeed, which keeps this linear.
     hopeless: Vec<bool>,
 }
 
-impl Graph {
-    fn new(demands: &[Demand], runners: &[Offer]) -> Self {
-        let (mut supplies, mut offers) = (Vec::<Supply>::new(), Vec::new());
-        let mut kinds: HashMap<Offer, usize> = HashMap::new();
-        let mut carriers: HashMap<&Label, Vec<usize>> = HashMap::new();
-        for (runner, &offer) in runners.iter().enumerate() {
-            let kind = *kinds.entry(offer).or_insert_with(|| {
-                offer.labels.iter().for_each(|label| carriers.entry(label).or_default().push(supplies.len()));
-                supplies.push(Supply::default());
-                offers.push(offer);
-                supplies.len() - 1
-            });
-            supplies[kind].runners.push(runner);
-            supplies[kind].free += 1;
-        }
-        let own = |demand: &Demand| {
-            let Some(Fit { labels, shape }) = demand.would_get else { return [None; 2] };
-            [None, Some(&shape.name)].map(|unplaced| kinds.get(&Offer { labels, unplaced }).copied())
-        };
-        let serving = |demand: &Demand| {
-            let Some(asks) = demand.asks else { return own(demand).into_iter().flatten().collect() };
-            let candidates = asks.iter().map(|label| carriers.get(label).map_or(&[][..], Vec::as_slice));
-            // Starting from the rarest label spares comparing each run's jobs with every other run's runners.
-            let rarest = candidates.min_by_key(|kinds| kinds.len()).unwrap_or_default();
-            rarest.iter().copied().filter(|kind| offers[*kind].serves(demand)).collect()
-        };
-        Self {
-            edges: demands.iter().map(serving).collect(),
-            own: demands.iter().map(own).collect(),
-            hopeless: vec![false; demands.len()],
-            supplies,
-        }
-    }
-
-    fn take_own(&mut self, demand: usize) -> bool {
-        let own = self.own[demand].into_iter().flatten().find(|supply| self.supplies[*supply].free > 0);
-        own.inspect(|supply| self.take(demand, *supply)).is_some()
+impl Flow<'_> {
+    fn take_any(&mut self, demand: usize, of: [Option<usize>; 2]) -> bool {
+        let free = of.into_iter().flatten().find(|supply| self.supplies[*supply].free > 0);
+        free.inspect(|supply| self.take(demand, *supply)).is_some()
     }
 
     /// Finds `start` one more runner, if need be by moving other jobs to other runners.
@@ -121,10 +122,12 @@ impl Graph {
             return false;
         }
         // For each kind of job reached: who wants one of its runners, and of which kind.
-        let mut displaced_by: HashMap<usize, Option<(usize, usize)>> = HashMap::from([(start, None)]);
+        let mut displaced_by: HashMap<usize, Option<(usize, usize)>> = HashMap::from_iter([(start, None)]);
         let mut queue = VecDeque::from([start]);
         while let Some(mut demand) = queue.pop_front() {
-            if let Some(&free) = self.edges[demand].iter().find(|supply| self.supplies[**supply].free > 0) {
+            let rest = self.edges[demand][self.spent[demand]..].iter();
+            self.spent[demand] += rest.take_while(|supply| self.supplies[**supply].free == 0).count();
+            if let Some(&free) = self.edges[demand].get(self.spent[demand]) {
                 self.take(demand, free);
                 while let Some((taker, supply)) = displaced_by[&demand] {
                     self.release(demand, supply);
@@ -154,7 +157,8 @@ impl Graph {
     fn release(&mut self, demand: usize, supply: usize) {
         let supply = &mut self.supplies[supply];
         supply.free += 1;
-        supply.taken.entry(demand).and_modify(|count| *count -= 1);
-        supply.taken.retain(|_, count| *count > 0);
+        if *supply.taken.entry(demand).and_modify(|count| *count -= 1).or_default() == 0 {
+            supply.taken.remove(&demand);
+        }
     }
 }

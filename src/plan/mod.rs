@@ -7,6 +7,8 @@
 mod backoff;
 mod demand;
 mod fallback;
+mod fleet;
+mod kinds;
 mod matching;
 mod queue;
 mod reason;
@@ -23,6 +25,7 @@ pub use snapshot::{Duty, Snapshot};
 use tokio::time::Instant;
 pub use update::{Launched, Outcome};
 
+use self::{fallback::Router, fleet::Fleet, queue::Queue, room::Room};
 use crate::{
     config::Config,
     model::{BackendKind, Fit, JobId, RegistrationId, RunnerId, Wants},
@@ -61,9 +64,11 @@ pub enum Step {
 
 /// Once [committed](Snapshot::commit), a plan asks for no further launch and repeats no action.
 pub fn plan(config: &Config, snapshot: &Snapshot, now: Instant) -> Plan {
-    let mut plan = Plan::default();
-    demand::serve(config, snapshot, now, &mut plan);
-    retire::review(config, snapshot, now, &mut plan);
+    let (mut plan, mut room) = (Plan::default(), Room::new(config, snapshot, now));
+    let fleet = Fleet::survey(snapshot, &mut room);
+    let queue = Queue::new(config, snapshot, &fleet);
+    demand::serve(&queue, &fleet, &Router { config, snapshot, now }, room, &mut plan);
+    retire::review(config, snapshot, fleet, &queue.kinds, now, &mut plan);
     plan
 }
 

@@ -1,11 +1,17 @@
 //! Who wants a runner, and in which order they are served.
 
-use std::{cmp::Reverse, collections::HashMap, fmt, sync::Arc};
+use std::{cmp::Reverse, fmt, sync::Arc};
 
-use super::{Reason, Snapshot, fallback, matching::Demand};
+use foldhash::{HashMap, HashMapExt};
+
+use super::{
+    Reason, Snapshot, fallback,
+    fleet::Fleet,
+    kinds::{Kind, Kinds},
+};
 use crate::{
     config::Config,
-    model::{Expected, Fit, Job, JobId, JobStatus, Labels, Pool, RunId, ShapeName},
+    model::{Expected, Fit, Job, JobId, JobStatus, Pool, RunId},
 };
 
 /// What a runner is wanted for. It may well take another job.
@@ -17,12 +23,12 @@ pub enum Cause {
     Warm,
 }
 
-/// The claims on runners. Alike ones share a kind, so that each kind is fitted once.
+/// The claims on runners.
 #[derive(Default)]
 pub struct Queue<'a> {
     /// First to last. Those of jobs come before all others.
     pub claims: Vec<Claim>,
-    pub kinds: Vec<Kind<'a>>,
+    pub kinds: Kinds<'a>,
     pub shares: Vec<Share>,
     /// The jobs that GitHub keeps back.
     pub held: Vec<JobId>,
@@ -43,34 +49,14 @@ pub struct Share {
     pub max: usize,
 }
 
-pub struct Kind<'a> {
-    /// A job's labels. Any other claim is only for the very runner of its `fit`.
-    pub asks: Option<&'a Labels>,
-    pub is_public: bool,
-    pub fit: Result<Fit, Reason>,
-    /// The shapes that it can fall back to, in order.
-    fallbacks: Vec<ShapeName>,
-}
-
 impl<'a> Queue<'a> {
-    pub fn new(config: &Config, snapshot: &'a Snapshot) -> Self {
+    pub fn new(config: &Config, snapshot: &'a Snapshot, fleet: &Fleet) -> Self {
         let mut queue = Self::default();
         queue.add_jobs(config, snapshot);
         // Warm claims keep the runners that they have, so the one that a forecast adds is the forecast's.
-        queue.add_warm(config, snapshot);
+        queue.add_warm(config, snapshot, fleet);
         queue.add_expected(config, snapshot);
         queue
-    }
-
-    pub fn demands(&self) -> Vec<Demand<'_>> {
-        let kinds = self.kinds.iter();
-        kinds
-            .map(|kind| Demand {
-                asks: kind.asks,
-                would_get: kind.fit.as_ref().ok(),
-                fallbacks: &kind.fallbacks,
-            })
-            .collect()
     }
 
     /// By priority, then in turns between repositories, the one with the fewest runners first, and
@@ -86,7 +72,7 @@ impl<'a> Queue<'a> {
             match job.status {
                 JobStatus::Queued => {
                     let (kind, priority) = *kinds
-                        .entry((&job.labels, job.is_public))
+                        .entry((job.labels.digest(), job.is_public))
                         .or_insert_with(|| self.add_kind(config, job));
                     queued.push((
                         Reverse(priority),
@@ -120,8 +106,7 @@ impl<'a> Queue<'a> {
         let fallbacks = std::iter::successors(fit.as_ref().ok().and_then(next), next)
             .map(|fit| fit.shape.name.clone())
             .collect();
-        self.kinds.push(Kind { asks: Some(&job.labels), is_public: job.is_public, fit, fallbacks });
-        (self.kinds.len() - 1, priority)
+        (self.kinds.add(Kind { asks: Some(&job.labels), is_public: job.is_public, fit, fallbacks }), priority)
     }
 
     /// Only within what a repository's limit leaves after its real jobs, as an idle runner would let those pass it.
@@ -142,7 +127,7 @@ impl<'a> Queue<'a> {
                 let fit = guard(config, config.pools.fit(labels).ok()?, *is_public).ok()?;
                 let pool = pool_of(config, &fit);
                 (pool.ahead && !crowded.contains_key(&fit.shape.backend))
-                    .then(|| (self.add_jobless_kind(fit), pool))
+                    .then(|| (self.kinds.add(Kind::jobless(fit)), pool))
             });
             let Some((kind, pool)) = kind else { continue };
             let left =
@@ -155,24 +140,13 @@ impl<'a> Queue<'a> {
         self.claims.extend(line.into_iter().flat_map(|(_, claim, count)| std::iter::repeat_n(claim, count)));
     }
 
-    /// Returns the index of a new kind that is only for the very runner of `fit`.
-    fn add_jobless_kind(&mut self, fit: Fit) -> usize {
-        self.kinds.push(Kind { asks: None, is_public: false, fit: Ok(fit), fallbacks: Vec::new() });
-        self.kinds.len() - 1
-    }
-
-    fn add_warm(&mut self, config: &Config, snapshot: &Snapshot) {
+    fn add_warm(&mut self, config: &Config, snapshot: &Snapshot, fleet: &Fleet) {
         let mut pools: Vec<&Pool> = config.pools.iter().filter(|pool| !pool.warm.is_off()).collect();
         pools.sort_by_key(|pool| Reverse(pool.priority));
-        let mut busy: HashMap<&str, usize> = HashMap::new();
-        let runners = snapshot.runners.values().take_while(|_| !pools.is_empty());
-        for profile in runners.filter(|it| it.is_busy() && it.takes_room()).flat_map(|it| &it.profile) {
-            *busy.entry(&profile.shape.pool).or_default() += 1;
-        }
         for (pool, fit) in pools.into_iter().filter_map(|pool| Some((pool, pool.usual_fit()?))) {
-            let busy = busy.get(&*pool.name).copied().unwrap_or_default();
+            let busy = fleet.busy.get(&*pool.name).copied().unwrap_or_default();
             let wanted = pool.warm.wanted(busy, snapshot.clock).min(pool.max);
-            let kind = self.add_jobless_kind(fit);
+            let kind = self.kinds.add(Kind::jobless(fit));
             self.claims.extend(std::iter::repeat_n(Claim { cause: Cause::Warm, kind, share: None }, wanted));
         }
     }

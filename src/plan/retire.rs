@@ -3,21 +3,20 @@
 //! A workload that may be alive is ended only after GitHub has agreed to remove its registration,
 //! which it refuses for a busy runner, and after a later reading has shown no job on it.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
+use foldhash::{HashMap, HashMapExt, HashSet};
 use tokio::time::Instant;
 
 use super::{
     Action, Duty, Fate, Plan, Snapshot, Step,
+    fleet::Fleet,
+    kinds::Kinds,
     runner::{Call, Registration, Runner, Since, Work, Workload},
 };
 use crate::{
     config::Config,
-    model::{JobStatus, Phase, Pool, Presence, RegistrationId, RunnerId, ShapeName, Wants},
+    model::{Phase, Pool, Presence, RegistrationId, RunnerId, ShapeName, Wants},
 };
 
 /// Long enough for another copy of the dispatcher to finish a launch that we see half of.
@@ -35,9 +34,16 @@ const KEEP_FAILED: Duration = Duration::from_secs(3600);
 /// How long a record outlives its runner, to recognise late reports.
 const REMEMBER: Duration = Duration::from_secs(30);
 
-pub fn review(config: &Config, snapshot: &Snapshot, now: Instant, plan: &mut Plan) {
-    let (kept, abandoned) = (latest_failures(snapshot), newest_abandoned(snapshot));
-    let mut review = Review { config, snapshot, now, kept, abandoned, wants: &mut plan.wants };
+pub fn review(
+    config: &Config,
+    snapshot: &Snapshot,
+    fleet: Fleet,
+    queued: &Kinds,
+    now: Instant,
+    plan: &mut Plan,
+) {
+    let (kept, abandoned) = (latest_failures(&fleet.going), newest_abandoned(fleet.unused));
+    let mut review = Review { config, snapshot, queued, now, kept, abandoned, wants: &mut plan.wants };
     let decided: HashSet<RunnerId> = plan.actions.iter().map(|(id, _)| id.clone()).collect();
     let on_hand: HashSet<&RunnerId> = plan.on_hand.iter().map(|(id, _)| id).collect();
     let spare: HashSet<&RunnerId> = plan.spare.iter().collect();
@@ -67,9 +73,9 @@ fn failed(cause: impl Into<Arc<str>>) -> Fate {
 }
 
 /// For each shape, the last runner to fail that has logs to show.
-fn latest_failures(snapshot: &Snapshot) -> HashSet<&RunnerId> {
+fn latest_failures<'a>(going: &[(&'a RunnerId, &Runner)]) -> HashSet<&'a RunnerId> {
     let mut latest: HashMap<&ShapeName, (Instant, &RunnerId)> = HashMap::new();
-    for (id, runner) in &snapshot.runners {
+    for &(id, runner) in going {
         let has_logs = runner.placed.is_some() || runner.has_ended();
         if let (Some(fate), Some(profile)) = (&runner.fate, &runner.profile)
             && matches!(fate.is, Fate::Failed(_))
@@ -84,15 +90,15 @@ fn latest_failures(snapshot: &Snapshot) -> HashSet<&RunnerId> {
 
 /// Up to which registration those without a workload need no grace. In a crash loop the grace begins
 /// anew each time, and they would pile up without end.
-fn newest_abandoned(snapshot: &Snapshot) -> Option<RegistrationId> {
-    let mut ids: Vec<_> = snapshot.runners.values().filter_map(Runner::unused_registration).collect();
-    let place = ids.len().checked_sub(MOST_HALF_MADE + 1)?;
-    Some(*ids.select_nth_unstable(place).1)
+fn newest_abandoned(mut unused: Vec<RegistrationId>) -> Option<RegistrationId> {
+    let place = unused.len().checked_sub(MOST_HALF_MADE + 1)?;
+    Some(*unused.select_nth_unstable(place).1)
 }
 
 struct Review<'a> {
     config: &'a Config,
     snapshot: &'a Snapshot,
+    queued: &'a Kinds<'a>,
     now: Instant,
     kept: HashSet<&'a RunnerId>,
     abandoned: Option<RegistrationId>,
@@ -200,9 +206,7 @@ impl<'a> Review<'a> {
 
     /// Whether a job that `runner` could have taken is still queued.
     fn leaves_work(&self, runner: &Runner) -> bool {
-        let Some(profile) = &runner.profile else { return false };
-        let mut jobs = self.snapshot.jobs.values();
-        jobs.any(|job| job.status == JobStatus::Queued && profile.labels.serve(&job.labels))
+        runner.profile.as_ref().is_some_and(|profile| self.queued.have_job_for(&profile.labels))
     }
 
     /// The next step for a runner whose fate is sealed.

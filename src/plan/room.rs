@@ -1,21 +1,18 @@
 //! What may still be launched: every rule that can hold a launch back.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use foldhash::{HashMap, HashSet};
 use tokio::time::Instant;
 
 use super::{
     Reason, Snapshot,
     queue::pool_of,
-    runner::{Call, Work},
+    runner::{Call, Runner, Work},
 };
 use crate::{
     config::Config,
-    model::{Fit, Label, Pool, Resource, Shape, ShapeName, Size},
+    model::{Fit, Label, Pool, Profile, Resource, Shape, ShapeName, Size},
 };
 
 /// How long launches wait for GitHub's first sweep, which shows what earlier runners are doing.
@@ -43,30 +40,44 @@ pub struct Room<'a> {
 #[derive(Default)]
 struct Taken {
     size: Size,
+    reserve: Size,
     /// How many runners have each pick that has a cap.
-    picks: HashMap<Label, usize>,
+    picks: BTreeMap<Label, usize>,
+}
+
+impl Taken {
+    fn nothing_of(pool: &Pool) -> Self {
+        let picks = pool.caps.keys().map(|pick| (pick.clone(), 0)).collect();
+        Self { size: Size::default(), reserve: pool.reserve, picks }
+    }
+
+    /// The part of `size` that what is left of the reserve would not cover.
+    fn beyond_reserve(&self, size: Size) -> Size {
+        size - (self.reserve - self.size)
+    }
 }
 
 impl<'a> Room<'a> {
+    /// With no runner [counted](Self::count) yet.
     pub fn new(config: &'a Config, snapshot: &'a Snapshot, now: Instant) -> Self {
-        let (pools, total, awaited, probing) = Default::default();
+        let (total, awaited, probing) = Default::default();
+        let pools = config.pools.iter().map(|pool| (pool.name.clone(), Taken::nothing_of(pool))).collect();
         let committed = config.pools.iter().map(|pool| pool.reserve).sum();
         let registrations = snapshot.allowance.registrations;
-        let mut room =
-            Self { config, snapshot, now, pools, total, committed, awaited, probing, registrations };
-        for runner in snapshot.runners.values() {
-            let Some(profile) = &runner.profile else { continue };
-            if runner.takes_room() {
-                room.take(&profile.shape, profile.size);
-            }
-            room.registrations = room.registrations.saturating_sub(usize::from(runner.call == Call::Launch));
-            let backoff = snapshot.streaks.get(&profile.shape).and_then(|streak| streak.backoff);
-            let is_undecided = runner.fate.is_none() && runner.work == Work::None && !runner.is_busy();
-            if is_undecided && backoff.is_some_and(|backoff| runner.born > backoff.since) {
-                room.probing.insert(profile.shape.clone());
-            }
+        Self { config, snapshot, now, pools, total, committed, awaited, probing, registrations }
+    }
+
+    /// Takes note of a runner that is there already.
+    pub fn count(&mut self, runner: &Runner, profile: &Profile) {
+        if runner.takes_room() {
+            self.take(&profile.shape, profile.size);
         }
-        room
+        self.registrations = self.registrations.saturating_sub(usize::from(runner.call == Call::Launch));
+        let backoff = self.snapshot.streaks.get(&profile.shape).and_then(|streak| streak.backoff);
+        let is_undecided = runner.fate.is_none() && runner.work == Work::None && !runner.is_busy();
+        if is_undecided && backoff.is_some_and(|backoff| runner.born > backoff.since) {
+            self.probing.insert(profile.shape.clone());
+        }
     }
 
     /// Claims are about to be considered from the first again.
@@ -107,8 +118,7 @@ impl<'a> Room<'a> {
 
     /// How much of what `pool` has taken is not covered by its reserve.
     pub fn shared_use(&self, pool: &str) -> Size {
-        let reserve = self.config.pools.get(pool).map(|pool| pool.reserve);
-        self.size_of(pool) - reserve.unwrap_or_default()
+        self.pools.get(pool).map(|taken| taken.size - taken.reserve).unwrap_or_default()
     }
 
     fn check_readiness(&self, shape: &Shape) -> Result<(), Reason> {
@@ -129,12 +139,15 @@ impl<'a> Room<'a> {
     }
 
     fn check_caps(&self, shape: &Shape, pool: &Pool) -> Result<(), Reason> {
-        if self.size_of(&pool.name)[Resource::Runners] >= pool.max as u64 {
+        let taken = &self.pools[&pool.name];
+        if taken.size[Resource::Runners] >= pool.max as u64 {
             return Err(Reason::PoolFull { pool: pool.name.clone(), max: pool.max });
         }
-        let with =
-            |pick| self.pools.get(&pool.name).and_then(|taken| taken.picks.get(pick)).copied().unwrap_or(0);
-        match pool.caps.iter().find(|(pick, max)| shape.name.picks.contains(pick) && with(*pick) >= **max) {
+        match pool
+            .caps
+            .iter()
+            .find(|(pick, max)| shape.name.picks.contains(pick) && taken.picks[*pick] >= **max)
+        {
             Some((pick, max)) => {
                 Err(Reason::ChoiceFull { pool: pool.name.clone(), pick: pick.clone(), max: *max })
             }
@@ -156,7 +169,8 @@ impl<'a> Room<'a> {
 
     /// For each resource that the limits cannot spare for a runner of `shape`, why not.
     fn shortages(&self, shape: &Shape) -> impl Iterator<Item = Reason> {
-        let (limit, shared) = (self.config.limits.total, self.beyond_reserve(&shape.name.pool, shape.size));
+        let (limit, shared) =
+            (self.config.limits.total, self.pools[&shape.name.pool].beyond_reserve(shape.size));
         let (total, committed) = (self.total + shape.size, self.committed + shared);
         Resource::ALL.into_iter().filter_map(move |resource| match resource {
             _ if shape.size[resource] > 0 && total[resource] > limit[resource] => {
@@ -169,22 +183,12 @@ impl<'a> Room<'a> {
     }
 
     fn take(&mut self, shape: &ShapeName, size: Size) {
-        self.committed = self.committed + self.beyond_reserve(&shape.pool, size);
-        self.total = self.total + size;
         let taken = self.pools.entry(shape.pool.clone()).or_default();
+        self.committed = self.committed + taken.beyond_reserve(size);
+        self.total = self.total + size;
         taken.size = taken.size + size;
-        let capped = self.config.pools.get(&shape.pool).into_iter().flat_map(|pool| pool.caps.keys());
-        for pick in capped.filter(|pick| shape.picks.contains(pick)) {
-            *taken.picks.entry(pick.clone()).or_default() += 1;
+        for (pick, count) in &mut taken.picks {
+            *count += usize::from(shape.picks.contains(pick));
         }
-    }
-
-    /// The part of `size` that what is left of the pool's reserve would not cover.
-    fn beyond_reserve(&self, pool: &str, size: Size) -> Size {
-        self.config.pools.get(pool).map_or(size, |pool| size - (pool.reserve - self.size_of(&pool.name)))
-    }
-
-    fn size_of(&self, pool: &str) -> Size {
-        self.pools.get(pool).map(|taken| taken.size).unwrap_or_default()
     }
 }

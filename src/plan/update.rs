@@ -1,7 +1,8 @@
 //! How reports, plans and the outcomes of calls change the snapshot.
 
-use std::{collections::HashSet, time::Duration};
+use std::time::Duration;
 
+use foldhash::HashSet;
 use tokio::time::Instant;
 
 use super::{

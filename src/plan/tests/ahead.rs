@@ -33,7 +33,7 @@ impl World {
 
     /// Gives the expected jobs idle runners.
     fn with_idle_runners(mut self) -> Self {
-        (0..3).for_each(|_| drop(self.runner(&["a", "run=1"], Stage::Idle)));
+        (0..3).for_each(|_| _ = self.runner(&["a", "run=1"], Stage::Idle));
         assert_eq!((self.step().on_hand.len(), self.retired()), (3, 0));
         self
     }

@@ -289,12 +289,15 @@ proptest! {
         let pools = World::new().config.pools;
         let asks: Vec<Labels> = LABEL_SETS[..FITTING].iter().map(|labels| labels.iter().collect()).collect();
         let gets: Vec<Fit> = asks.iter().map(|asks| pools.fit(asks).unwrap()).collect();
-        let demands: Vec<_> =
-            asks.iter().zip(&gets).map(|(asks, gets)| matching::Demand { asks: Some(asks), would_get: Some(gets), fallbacks: &[] }).collect();
+        let mut demands = kinds::Kinds::default();
+        for (asks, gets) in asks.iter().zip(&gets) {
+            demands.add(kinds::Kind { asks: Some(asks), ..kinds::Kind::jobless(gets.clone()) });
+        }
         let runners: Vec<&Labels> = runners.iter().map(|kind| &gets[*kind].labels).collect();
-        let offers: Vec<_> = runners.iter().map(|labels| matching::Offer { labels, unplaced: None }).collect();
+        let mut graph = matching::Graph::new(&demands);
+        runners.iter().for_each(|labels| graph.add(matching::Offer::new(labels, None)));
 
-        let paired: BTreeSet<usize> = matching::pair(&demands, &jobs, &offers).into_iter().flatten().collect();
+        let paired: BTreeSet<usize> = graph.pair(&jobs).into_iter().flatten().collect();
         prop_assert_eq!(paired.len(), best(&jobs.iter().map(|kind| &asks[*kind]).collect::<Vec<_>>(), &runners));
     }
 }

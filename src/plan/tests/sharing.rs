@@ -231,7 +231,7 @@ fn warm_follows_the_busy_runners_and_the_local_clock() {
                 { days = 'Mon-Fri', from = '8:00', until = '18:00', count = 5 },
                 { days = 'friday', from = '22:00', until = '02:00', count = 9 } ] }",
         );
-        (0..busy).for_each(|_| drop(world.runner(&["ci"], Stage::Working)));
+        (0..busy).for_each(|_| _ = world.runner(&["ci"], Stage::Working));
         world.snapshot.clock = clock.parse().unwrap();
         world.step().launches.len()
     };
