@@ -11,7 +11,7 @@ pub enum Reason {
     /// GitHub keeps the job back itself.
     Held,
     NoFit(NoFit),
-    /// The repository is public, and the pool has not said that this is fine.
+    /// The job, or another in its scale set, may be a stranger's, and the pool has not said that this is fine.
     Exposed {
         pool: Arc<str>,
         to: &'static str,
@@ -98,7 +98,7 @@ impl fmt::Display for Reason {
             Self::Exposed { pool, to } => {
                 write!(
                     f,
-                    "the repository is public, and pool `{pool}` gives jobs {to} without `public = true`"
+                    "a public repository's job could take its runner, and pool `{pool}` gives jobs {to} without `public = true`"
                 )
             }
             Self::FirstSweep => f.write_str("the dispatcher is still reading GitHub for the first time"),

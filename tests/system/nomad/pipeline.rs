@@ -117,6 +117,6 @@ async fn a_repository_that_turns_public_gets_the_host_no_more() {
 
     scene.github.set_visibility(REPOSITORY, Visibility::Public);
     scene.queue(Job::new("public", ["ci"]));
-    dispatcher.logs(&["the repository is public", "without `public = true`"]).await;
+    dispatcher.logs(&["a public repository's job", "without `public = true`"]).await;
     assert_eq!(scene.counts().registered, 1);
 }
