@@ -35,10 +35,9 @@ pub(super) fn read(table: Option<Table>, pools: &Pools, mhz_per_core: u32) -> Re
         repositories: repositories.into_iter().map(|(name, max)| (name.to_lowercase(), max)).collect(),
     };
 
-    let reserved: Size = pools.iter().map(|pool| pool.reserve).sum();
     for resource in Resource::ALL {
         let refuse = |problem: String| Err(table.error(&resource.to_string(), problem));
-        if reserved[resource] > limits.total[resource] {
+        if pools.reserved()[resource] > limits.total[resource] {
             return refuse(format!("the pools reserve more `{resource}` than this"));
         }
         for pool in pools.iter() {
@@ -80,8 +79,7 @@ pub(super) fn check_fallbacks(pools: &Pools) -> Result<(), Error> {
                 other.name
             ));
         }
-        let chain = std::iter::successors(Some(other), |pool| pools.get(&pool.fallback.as_ref()?.pool));
-        if chain.take(pools.iter().count()).any(|later| later.name == pool.name) {
+        if pools.fallbacks(pool).any(|later| later.name == pool.name) {
             return refuse("this leads back to the pool itself, which is tried again anyway".into());
         }
     }

@@ -207,35 +207,50 @@ pub struct NoFit {
 
 /// All pools, by name. Only a config with tasks may have none.
 #[derive(Clone, Debug, Default)]
-pub struct Pools(BTreeMap<Arc<str>, Pool>);
+pub struct Pools {
+    by_name: BTreeMap<Arc<str>, Pool>,
+    /// For each pool that is a fallback, how many fallbacks it takes at most to come to it.
+    depths: BTreeMap<Arc<str>, usize>,
+    reserved: Size,
+}
 
 impl Pools {
     pub fn new(pools: impl IntoIterator<Item = Pool>) -> Option<Self> {
-        let pools: BTreeMap<_, _> = pools.into_iter().map(|pool| (pool.name.clone(), pool)).collect();
-        (!pools.is_empty()).then_some(Self(pools))
+        let by_name: BTreeMap<_, _> = pools.into_iter().map(|pool| (pool.name.clone(), pool)).collect();
+        let reserved = by_name.values().map(|pool| pool.reserve).sum();
+        let pools = Self { by_name, depths: BTreeMap::new(), reserved };
+        let mut depths = BTreeMap::new();
+        for (depth, pool) in pools.iter().flat_map(|first| (1..).zip(pools.fallbacks(first))) {
+            depths.entry(pool.name.clone()).and_modify(|most| *most = depth.max(*most)).or_insert(depth);
+        }
+        (!pools.is_empty()).then_some(Self { depths, ..pools })
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.by_name.is_empty()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Pool> {
-        self.0.values()
+        self.by_name.values()
     }
 
     pub fn get(&self, name: &str) -> Option<&Pool> {
-        self.0.get(name)
+        self.by_name.get(name)
     }
 
     pub fn shapes(&self) -> impl Iterator<Item = &Arc<Shape>> {
         self.iter().flat_map(|pool| pool.shapes.values())
     }
 
-    /// How many fallbacks it takes at most to come to `pool`.
-    fn depth(&self, pool: &Pool) -> usize {
-        let senders =
-            self.iter().filter(|other| other.fallback.as_ref().is_some_and(|to| to.pool == pool.name));
-        senders.map(|sender| 1 + self.depth(sender)).max().unwrap_or(0)
+    /// The sum of their reserves.
+    pub fn reserved(&self) -> Size {
+        self.reserved
+    }
+
+    /// The pools that `first` falls back to, in order. It ends even if they come round.
+    pub fn fallbacks(&self, first: &Pool) -> impl Iterator<Item = &Pool> {
+        let next = |pool: &Pool| self.get(&pool.fallback.as_ref()?.pool);
+        std::iter::successors(next(first), move |pool| next(pool)).take(self.by_name.len())
     }
 
     pub fn shape(&self, name: &ShapeName) -> Option<&Arc<Shape>> {
@@ -247,7 +262,7 @@ impl Pools {
     pub fn fit(&self, asked: &Labels) -> Result<Fit, NoFit> {
         let offering = self.iter().filter(|pool| asked.iter().all(|label| pool.refuse(label).is_none()));
         let fits = offering.filter_map(|pool| Some((pool, pool.fit(asked).ok()?)));
-        let best = fits.min_by_key(|(pool, fit)| (fit.labels.len(), self.depth(pool)));
+        let best = fits.min_by_key(|(pool, fit)| (fit.labels.len(), self.depths.get(&pool.name)));
         best.map(|(_, fit)| fit).ok_or_else(|| self.nearest_miss(asked))
     }
 

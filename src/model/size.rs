@@ -100,7 +100,7 @@ impl Limits {
 
     /// What `pool` could take if the other `pools` took only their reserves.
     pub fn room_for(&self, pool: &Pool, pools: &Pools) -> Size {
-        self.total - (pools.iter().map(|pool| pool.reserve).sum::<Size>() - pool.reserve)
+        self.total - (pools.reserved() - pool.reserve)
     }
 
     /// How many of its smallest runners that room holds, and for lack of what, if they are fewer than its `max`.

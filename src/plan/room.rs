@@ -62,7 +62,7 @@ impl<'a> Room<'a> {
     pub fn new(config: &'a Config, snapshot: &'a Snapshot, now: Instant) -> Self {
         let (total, awaited, probing) = Default::default();
         let pools = config.pools.iter().map(|pool| (pool.name.clone(), Taken::nothing_of(pool))).collect();
-        let committed = config.pools.iter().map(|pool| pool.reserve).sum();
+        let committed = config.pools.reserved();
         let registrations = snapshot.allowance.registrations;
         Self { config, snapshot, now, pools, total, committed, awaited, probing, registrations }
     }
