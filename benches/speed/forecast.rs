@@ -23,8 +23,8 @@ pub async fn many() -> String {
 
 /// The largest runs that are forecast, with all the precedents that are kept, and runs of a tenth the size.
 pub async fn large() -> String {
-    let [tenth, whole] = [100, 1000].map(|jobs| time(200, 1, 16, jobs));
-    format!("200 runs of 1,000 jobs: {whole}; of 100 jobs: {tenth}")
+    let [tenth, whole] = [100, 1000].map(|jobs| time(2000, 1, 16, jobs));
+    format!("2,000 runs of 1,000 jobs: {whole}; of 100 jobs: {tenth}")
 }
 
 fn time(runs: u64, workflows: u64, precedents: u64, jobs: u64) -> String {
