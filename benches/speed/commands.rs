@@ -64,16 +64,19 @@ async fn daemon() -> String {
     by_size("pools", POOLS, async |count| {
         let rig = Rig::without_nodes(&cluster).await;
         rig.github.queue(OURS, Job::new("job", [LABEL]));
-        let dry_run = with(&rig, &pools(count - 1)).start_with(&["run", "--dry-run"]);
-        let dry_run = until_logged(&{ dry_run }, "would launch a runner", 1).await;
-        let mut dispatcher = with(&rig, &pools(count - 1)).start();
+        let setup = || with(&rig, &pools(count - 1));
+        let dry_run = until_logged(&setup().start_with(&["run", "--dry-run"]), "would launch a runner", 1).await;
+        let mut dispatcher = setup().start();
         let start = until_logged(&dispatcher, "launching a runner", 1).await;
         dispatcher.signal(Signal::SIGHUP);
         let reload = until_logged(&dispatcher, "reloaded the config", 1).await;
         let why = repeat(&dispatcher.setup, &format!("why {}", rig.github.jobs()[0].id)).await;
+        let status = repeat(&dispatcher.setup, "status").await;
         let drain = once(&dispatcher.setup, "drain").await;
-        let [dry_run, start, reload, why, drain] = [dry_run, start, reload, why, drain].map(show);
-        format!("first launch {start} (dry run {dry_run}), reload {reload}, why {why}, drain {drain}")
+        let [dry_run, start, reload, why, status, drain] = [dry_run, start, reload, why, status, drain].map(show);
+        format!(
+            "first launch {start} (dry run {dry_run}), reload {reload}, why {why}, status {status}, drain {drain}"
+        )
     })
     .await
 }
