@@ -52,10 +52,12 @@ impl<'a> Graph<'a> {
             return;
         }
         for demand in self.demands.served_by(labels) {
-            let Kind { fit, fallbacks, .. } = &self.demands[demand];
+            let Kind { asks, fit, fallbacks, .. } = &self.demands[demand];
             let fit = fit.as_ref().ok().filter(|fit| unplaced.is_none_or(|shape| *shape == fit.shape.name));
             if fit.is_some() || unplaced.is_none_or(|shape| fallbacks.contains(shape)) {
-                self.edges[demand].push(supply);
+                // A claim with no job cannot fall back, so it turns last to a runner that has no place.
+                let at = if asks.is_none() && unplaced.is_none() { 0 } else { self.edges[demand].len() };
+                self.edges[demand].insert(at, supply);
             }
             if fit.is_some_and(|fit| fit.labels == *labels) {
                 self.own[demand][usize::from(unplaced.is_some())] = Some(supply);

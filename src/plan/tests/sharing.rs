@@ -224,6 +224,20 @@ fn a_warm_runner_gives_way_to_a_job_of_another_pool() {
 }
 
 #[test]
+fn of_two_pending_runners_the_one_that_may_find_a_place_is_kept_warm() {
+    // Either may have the name that sorts first.
+    for place in 0..2 {
+        let mut world = world("pools.ci = { labels = ['ci'], warm = 1 }");
+        let mut runners = [(); 2].map(|()| world.runner(&["ci"], Stage::Pending));
+        runners.sort();
+        let (runner, phase) = (runners[place].clone(), Phase::Pending { reason: None });
+        let report = BackendReport::Changed(Observed { runner, metadata: None, phase, node: None });
+        world.snapshot.hear_backend(BackendKind::Nomad, report, world.now);
+        assert_eq!(world.step().on_hand, [(runners[place].clone(), Cause::Warm)]);
+    }
+}
+
+#[test]
 fn warm_follows_the_busy_runners_and_the_local_clock() {
     let wanted = |busy, clock: &str| {
         let mut world = world(
