@@ -125,6 +125,17 @@ fn an_input_has_one_value_at_a_time_and_its_default_is_the_usual_one() {
 }
 
 #[test]
+fn labels_that_no_input_changes_are_not_also_occasional() {
+    let text = "on:
+  push:
+  workflow_dispatch: { inputs: { site: { type: choice, options: [test, prod] } } }
+jobs:
+  fixed: { runs-on: a }
+  legs: { runs-on: b, strategy: { matrix: { site: ['${{ inputs.site }}'] } } }";
+    assert_eq!(sets(&survey(text)), ["[a]", "[b]"]);
+}
+
+#[test]
 fn a_workflow_reads_the_same_however_it_was_saved() {
     let (crlf, spaced) = (DISPATCHED.replace('\n', "\r\n"), DISPATCHED.replace('\n', " \t\n\n"));
     let (marked, quoted) = (format!("\u{feff}{crlf}"), format!("---\n'on'{}", &DISPATCHED[2..]));

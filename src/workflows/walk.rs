@@ -41,6 +41,10 @@ pub fn all(workflows: &BTreeMap<PathBuf, Workflow>) -> Result<Survey> {
         !walk.is_spent(),
         "the workflows are past the limit of {MAX_DEMANDS} label sets or {MAX_STEPS} steps"
     );
+    // What a job usually asks for is not news when other inputs or events lead to it too.
+    let usual = walk.survey.demands.iter().filter(|demand| !demand.is_occasional);
+    let repeats = Vec::from_iter(usual.map(|demand| Demand { is_occasional: true, ..demand.clone() }));
+    repeats.iter().for_each(|demand| _ = walk.survey.demands.remove(demand));
     Ok(walk.survey)
 }
 
