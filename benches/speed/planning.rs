@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use crate::median;
 
 const JOBS_A_RUN: u64 = 10;
-/// The daemon's own pause between plans. It leaves the caches cold, as plans in a row would not.
+/// The daemon's pause between plans when no news comes. It leaves the caches cold, as plans in a row do not.
 const TICK: Duration = Duration::from_millis(250);
 
 /// In each, half the runners have been given a job, and each run has a label of its own, as FD.io's do.

@@ -35,8 +35,8 @@ impl Check {
         };
         say(format!("{} is valid: `{}` {duty}", common.path().display(), config.name));
         for pool in config.pools.iter() {
-            let shapes = counted(pool.shapes.len(), "shape");
-            say(format!("\npool {}: up to {} runners, {shapes}", pool.name, pool.max));
+            let (runners, shapes) = (counted(pool.max, "runner"), counted(pool.shapes.len(), "shape"));
+            say(format!("\npool {}: up to {runners}, {shapes}", pool.name));
             let mut rows = vec![("labels", join(&pool.labels)), ("require", join(&pool.require))];
             rows.extend(pool.choices.iter().map(|group| (group.name.as_str(), join(&group.labels))));
             for (name, labels) in rows.into_iter().filter(|(_, labels)| !labels.is_empty()) {

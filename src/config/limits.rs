@@ -25,6 +25,10 @@ pub(super) fn read(table: Option<Table>, pools: &Pools, mhz_per_core: u32) -> Re
     if let Some(name) = repositories.keys().find(|name| name.split('/').count() != 2) {
         return Err(table.error("repositories", format!("{name:?} is not a repository's OWNER/NAME")));
     }
+    if let Some(name) = repositories.keys().find(|name| name.contains('*')) {
+        let error = table.error("repositories", format!("{name:?} has a `*`, which matches nothing here"));
+        return Err(error.with_fix("name each repository, or cap them all with `per_repository`"));
+    }
     let cpu = cpu.map(|cpu| cpu.in_millicores(mhz_per_core));
     let limits = Limits {
         total: Size(

@@ -7,10 +7,10 @@ use tokio::time::Instant;
 
 use super::{
     Action, Fate, Plan, Progress, Reason, Runner, Snapshot,
+    allot::allot,
     fallback::Router,
     fleet::{Candidate, Fleet},
-    matching::{Graph, Offer},
-    queue::{Cause, Claim, Queue, Share},
+    queue::{Cause, Claim, Queue},
     room::Room,
 };
 use crate::model::{Label, Profile, Resource, RunnerId};
@@ -18,16 +18,14 @@ use crate::model::{Label, Profile, Resource, RunnerId};
 /// How long a runner that was started ahead outlasts its forecast. A matrix's legs are delivered one by one.
 const AHEAD_GRACE: Duration = Duration::from_secs(2);
 
-/// A claim's runner, by its place among the candidates and then the plan's launches.
-type Verdict = Result<usize, Reason>;
-
 pub fn serve(queue: &Queue, fleet: &Fleet, router: &Router, mut room: Room, plan: &mut Plan) {
     let &Router { snapshot, now, .. } = router;
     let mut candidates = &fleet.candidates[..];
     if snapshot.is_draining() {
         plan.spare.extend(std::mem::take(&mut candidates).iter().map(|candidate| candidate.id.clone()));
     }
-    let verdicts = allot(queue, candidates, router, &mut room, plan);
+    let (verdicts, launches) = allot(queue, candidates, router, &mut room);
+    plan.launches = launches;
 
     let mut causes: Vec<Option<Cause>> = vec![None; candidates.len()];
     for (&Claim { cause, kind, .. }, verdict) in queue.claims.iter().zip(verdicts) {
@@ -79,78 +77,6 @@ fn call_off(snapshot: &Snapshot, now: Instant, plan: &mut Plan) {
             plan.actions.push((id.clone(), Action::Retire(Fate::Unneeded)));
         }
     }
-}
-
-/// Pairs claims with candidates, and launches for those left over. New runners change the best
-/// pairing, so this goes on until it adds none, which leaves the next plan nothing to add.
-fn allot(
-    queue: &Queue,
-    candidates: &[Candidate],
-    router: &Router,
-    room: &mut Room,
-    plan: &mut Plan,
-) -> Vec<Verdict> {
-    let mut graph = Graph::new(&queue.kinds);
-    candidates.iter().for_each(|candidate| graph.add(candidate.offer));
-    let claims: Vec<usize> = queue.claims.iter().map(|claim| claim.kind).collect();
-    loop {
-        let launched = plan.launches.len();
-        let verdicts = launch_for_the_rest(queue, graph.pair(&claims), candidates.len(), router, room, plan);
-        if plan.launches.len() == launched {
-            return verdicts;
-        }
-        for (_, fit) in &plan.launches[launched..] {
-            graph.add(Offer::new(&fit.labels, None));
-        }
-    }
-}
-
-/// Goes through the claims that have no runner, in order. There are `existing` candidates.
-fn launch_for_the_rest(
-    queue: &Queue,
-    pairs: Vec<Option<usize>>,
-    existing: usize,
-    router: &Router,
-    room: &mut Room,
-    plan: &mut Plan,
-) -> Vec<Verdict> {
-    room.rewind();
-    let mut taken: Vec<usize> = queue.shares.iter().map(|share| share.running).collect();
-    for share in queue.claims.iter().zip(&pairs).filter_map(|(claim, paired)| paired.and(claim.share)) {
-        taken[share] += 1;
-    }
-    // Room only shrinks in one round, so a kind that is refused once stays refused.
-    let mut fits: Vec<_> = queue.kinds.iter().map(|kind| kind.fit.as_ref().map_err(Reason::clone)).collect();
-    // The kinds of job that wait on their repository's limit, which an idle runner would let them pass.
-    let mut capped: BTreeMap<usize, Reason> = BTreeMap::new();
-    let mut launch = |Claim { cause, kind, share }: Claim| {
-        let fit = fits[kind].clone()?;
-        if let Some(Share { repository, max, .. }) =
-            share.filter(|at| taken[*at] >= queue.shares[*at].max).map(|at| &queue.shares[at])
-        {
-            let reason = Reason::RepositoryFull { repository: repository.clone(), max: *max };
-            capped.entry(kind).or_insert_with(|| reason.clone());
-            return Err(reason);
-        }
-        if !matches!(cause, Cause::Job(_))
-            && let Some(reason) = queue.kinds.served_by(&fit.labels).find_map(|other| capped.get(&other))
-        {
-            return Err(reason.clone());
-        }
-        if let Cause::Ahead(_) = cause {
-            room.check_slack(&fit.shape)?;
-        }
-        let admitted = router.admit(fit, &queue.kinds[kind], room).inspect_err(|reason| {
-            if reason.limit().is_some() {
-                room.save_up_for(fit);
-            }
-            fits[kind] = Err(reason.clone());
-        })?;
-        share.into_iter().for_each(|share| taken[share] += 1);
-        plan.launches.push((cause, admitted));
-        Ok(existing + plan.launches.len() - 1)
-    };
-    queue.claims.iter().zip(pairs).map(|(claim, paired)| paired.map_or_else(|| launch(*claim), Ok)).collect()
 }
 
 /// A cap or a limit that jobs are waiting on.

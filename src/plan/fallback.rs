@@ -24,10 +24,9 @@ impl Router<'_> {
     /// cannot be launched at all.
     pub fn admit(&self, fit: &Fit, kind: &Kind, room: &mut Room) -> Result<Fit, Reason> {
         let pool = pool_of(self.config, fit);
-        let withdrawn = self.snapshot.unplaced.get(&fit.shape.name).zip(pool.fallback.as_ref());
-        let is_diverted = withdrawn.is_some_and(|(at, fallback)| self.now < *at + fallback.retry_after);
         // With the fallback full too, a place in the first pool's queue is better than none.
-        if let Some(Ok(other)) = is_diverted.then(|| self.admit_instead(pool, kind, room)).flatten() {
+        if let Some(Ok(other)) = self.is_diverted(fit).then(|| self.admit_instead(pool, kind, room)).flatten()
+        {
             return Ok(other);
         }
         room.admit(fit).map(|()| fit.clone()).or_else(|reason| match reason {
@@ -35,6 +34,14 @@ impl Router<'_> {
                 self.admit_instead(pool, kind, room).and_then(Result::ok).ok_or(reason)
             }
             _ => Err(reason),
+        })
+    }
+
+    /// Whether a runner of this shape was withdrawn so lately that its jobs go straight to the fallback.
+    pub fn is_diverted(&self, fit: &Fit) -> bool {
+        self.snapshot.unplaced.get(&fit.shape.name).is_some_and(|withdrawn| {
+            let fallback = pool_of(self.config, fit).fallback.as_ref();
+            fallback.is_some_and(|fallback| self.now < *withdrawn + fallback.retry_after)
         })
     }
 

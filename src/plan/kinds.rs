@@ -52,9 +52,9 @@ impl<'a> Kinds<'a> {
         })
     }
 
-    /// Whether GitHub could give a queued job to a runner with these labels.
-    pub fn have_job_for(&self, labels: &Labels) -> bool {
-        self.served_by(labels).any(|at| self.all[at].asks.is_some())
+    /// The kinds of queued job that GitHub could give to a runner with these labels.
+    pub fn jobs_served_by(&self, labels: &Labels) -> impl Iterator<Item = usize> {
+        self.served_by(labels).filter(|at| self.all[*at].asks.is_some())
     }
 }
 

@@ -70,8 +70,7 @@ impl<'a> Graph<'a> {
     pub fn pair(&self, jobs: &[usize]) -> Vec<Option<usize>> {
         let mut supplies = vec![Supply::default(); self.supplies.len()];
         self.runners.iter().for_each(|supply| supplies[*supply].free += 1);
-        let (spent, hopeless) = (vec![0; self.demands.len()], vec![false; self.demands.len()]);
-        let mut flow = Flow { edges: &self.edges, supplies, spent, hopeless };
+        let mut flow = Flow { edges: &self.edges, supplies, marks: vec![Marks::default(); self.edges.len()] };
         // A job's own kind of runner comes first, or an older job whose pool is full would claim it.
         let is_real = |demand: usize| self.demands[demand].asks.is_some();
         let mut served: Vec<bool> =
@@ -106,10 +105,18 @@ struct Supply {
 struct Flow<'a> {
     edges: &'a [Vec<usize>],
     supplies: Vec<Supply>,
-    /// For each kind of job, how many of its first edges lead to no free runner. None comes free again.
-    spent: Vec<usize>,
-    /// Kinds of job from which a search has failed. No later one can succeed, which keeps this linear.
-    hopeless: Vec<bool>,
+    marks: Vec<Marks>,
+}
+
+/// What earlier searches have shown of a kind of job. It keeps their sum linear.
+#[derive(Clone, Default)]
+struct Marks {
+    /// How many of its first edges lead to no free runner. None comes free again.
+    spent: usize,
+    /// The edge by which it last displaced another, where there are likely more to displace.
+    lead: usize,
+    /// A search from it has failed, so no later one can succeed.
+    is_hopeless: bool,
 }
 
 impl Flow<'_> {
@@ -120,35 +127,48 @@ impl Flow<'_> {
 
     /// Finds `start` one more runner, if need be by moving other jobs to other runners.
     fn augment(&mut self, start: usize) -> bool {
-        if self.hopeless[start] || self.edges[start].is_empty() {
+        if self.marks[start].is_hopeless || self.edges[start].is_empty() {
             return false;
         }
-        // For each kind of job reached: who wants one of its runners, and of which kind.
+        if self.take_free(start) {
+            return true;
+        }
+        // For each kind of job reached: who wants one of its runners, and by which edge.
         let mut displaced_by: HashMap<usize, Option<(usize, usize)>> = HashMap::from_iter([(start, None)]);
         let mut queue = VecDeque::from([start]);
-        while let Some(mut demand) = queue.pop_front() {
-            let rest = self.edges[demand][self.spent[demand]..].iter();
-            self.spent[demand] += rest.take_while(|supply| self.supplies[**supply].free == 0).count();
-            if let Some(&free) = self.edges[demand].get(self.spent[demand]) {
-                self.take(demand, free);
-                while let Some((taker, supply)) = displaced_by[&demand] {
-                    self.release(demand, supply);
-                    self.take(taker, supply);
-                    demand = taker;
-                }
-                return true;
-            }
-            for &supply in &self.edges[demand] {
-                for &holder in self.supplies[supply].taken.keys().filter(|holder| !self.hopeless[**holder]) {
-                    displaced_by.entry(holder).or_insert_with(|| {
-                        queue.push_back(holder);
-                        Some((demand, supply))
-                    });
+        while let Some(demand) = queue.pop_front() {
+            let (edges, lead) = (&self.edges[demand], self.marks[demand].lead);
+            for edge in (lead..edges.len()).chain(0..lead) {
+                let holders = self.supplies[edges[edge]].taken.keys().copied();
+                let new = holders.filter(|it| !self.marks[*it].is_hopeless && !displaced_by.contains_key(it));
+                for mut holder in Vec::from_iter(new) {
+                    displaced_by.insert(holder, Some((demand, edge)));
+                    queue.push_back(holder);
+                    if self.take_free(holder) {
+                        while let Some((taker, edge)) = displaced_by[&holder] {
+                            self.displace(holder, taker, edge);
+                            holder = taker;
+                        }
+                        return true;
+                    }
                 }
             }
         }
-        displaced_by.into_keys().for_each(|demand| self.hopeless[demand] = true);
+        displaced_by.into_keys().for_each(|demand| self.marks[demand].is_hopeless = true);
         false
+    }
+
+    fn take_free(&mut self, demand: usize) -> bool {
+        let (edges, spent) = (&self.edges[demand], &mut self.marks[demand].spent);
+        *spent += edges[*spent..].iter().take_while(|supply| self.supplies[**supply].free == 0).count();
+        edges.get(*spent).inspect(|supply| self.take(demand, **supply)).is_some()
+    }
+
+    fn displace(&mut self, holder: usize, taker: usize, edge: usize) {
+        let supply = self.edges[taker][edge];
+        self.release(holder, supply);
+        self.take(taker, supply);
+        self.marks[taker].lead = edge;
     }
 
     fn take(&mut self, demand: usize, supply: usize) {

@@ -4,6 +4,7 @@
 //! plan matches queued jobs to runners afresh, launches for the jobs that are left over, and
 //! retires the runners that are.
 
+mod allot;
 mod backoff;
 mod demand;
 mod fallback;
@@ -66,8 +67,9 @@ pub enum Step {
 pub fn plan(config: &Config, snapshot: &Snapshot, now: Instant) -> Plan {
     let (mut plan, mut room) = (Plan::default(), Room::new(config, snapshot, now));
     let fleet = Fleet::survey(snapshot, &mut room);
-    let queue = Queue::new(config, snapshot, &fleet);
-    demand::serve(&queue, &fleet, &Router { config, snapshot, now }, room, &mut plan);
+    let router = Router { config, snapshot, now };
+    let queue = Queue::new(&router, &fleet);
+    demand::serve(&queue, &fleet, &router, room, &mut plan);
     retire::review(config, snapshot, fleet, &queue.kinds, now, &mut plan);
     plan
 }

@@ -5,7 +5,8 @@ use std::{cmp::Reverse, fmt, sync::Arc};
 use foldhash::{HashMap, HashMapExt};
 
 use super::{
-    Reason, Snapshot, fallback,
+    Reason, Snapshot,
+    fallback::{self, Router},
     fleet::Fleet,
     kinds::{Kind, Kinds},
 };
@@ -50,12 +51,12 @@ pub struct Share {
 }
 
 impl<'a> Queue<'a> {
-    pub fn new(config: &Config, snapshot: &'a Snapshot, fleet: &Fleet) -> Self {
-        let mut queue = Self::default();
+    pub fn new(router: &Router<'a>, fleet: &Fleet) -> Self {
+        let (&Router { config, snapshot, .. }, mut queue) = (router, Self::default());
         queue.add_jobs(config, snapshot);
         // Warm claims keep the runners that they have, so the one that a forecast adds is the forecast's.
         queue.add_warm(config, snapshot, fleet);
-        queue.add_expected(config, snapshot);
+        queue.add_expected(router);
         queue
     }
 
@@ -110,7 +111,8 @@ impl<'a> Queue<'a> {
     }
 
     /// Only within what a repository's limit leaves after its real jobs, as an idle runner would let those pass it.
-    fn add_expected(&mut self, config: &Config, snapshot: &Snapshot) {
+    fn add_expected(&mut self, router: &Router) {
+        let &Router { config, snapshot, .. } = router;
         if snapshot.expected.is_empty() {
             return;
         }
@@ -126,8 +128,9 @@ impl<'a> Queue<'a> {
             let kind = *kinds.entry((labels, is_public)).or_insert_with(|| {
                 let fit = guard(config, config.pools.fit(labels).ok()?, *is_public).ok()?;
                 let pool = pool_of(config, &fit);
-                (pool.ahead && !crowded.contains_key(&fit.shape.backend))
-                    .then(|| (self.kinds.add(Kind::jobless(fit)), pool))
+                // Its job would wait for a runner that has no place, and not go straight to the fallback.
+                let has_no_place = crowded.contains_key(&fit.shape.backend) || router.is_diverted(&fit);
+                (pool.ahead && !has_no_place).then(|| (self.kinds.add(Kind::jobless(fit)), pool))
             });
             let Some((kind, pool)) = kind else { continue };
             let left =

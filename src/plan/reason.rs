@@ -79,6 +79,12 @@ impl Reason {
         }
     }
 
+    /// Whether it is one of the operator's bounds on how many run at once.
+    pub fn is_cap(&self) -> bool {
+        matches!(self, Self::PoolFull { .. } | Self::ChoiceFull { .. } | Self::RepositoryFull { .. })
+            || self.limit().is_some()
+    }
+
     /// Whether the wait is more than a runner's ordinary start, or GitHub's own affair.
     pub fn is_obstacle(&self) -> bool {
         match self {
@@ -114,7 +120,7 @@ impl fmt::Display for Reason {
                 write!(f, "`{pick}` of pool `{pool}` is at its `max` of {max}")
             }
             Self::RepositoryFull { repository, max } => {
-                write!(f, "{repository} is at its limit of {max} runners")
+                write!(f, "{repository} has as many runners as its limit of {max} allows")
             }
             Self::LimitReached(resource) => write!(f, "too little is left of `limits.{resource}`"),
             Self::Reserved(resource) => {

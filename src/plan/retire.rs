@@ -206,7 +206,10 @@ impl<'a> Review<'a> {
 
     /// Whether a job that `runner` could have taken is still queued.
     fn leaves_work(&self, runner: &Runner) -> bool {
-        runner.profile.as_ref().is_some_and(|profile| self.queued.have_job_for(&profile.labels))
+        runner
+            .profile
+            .as_ref()
+            .is_some_and(|profile| self.queued.jobs_served_by(&profile.labels).next().is_some())
     }
 
     /// The next step for a runner whose fate is sealed.

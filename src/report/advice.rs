@@ -78,7 +78,9 @@ fn advise(reason: &Reason) -> String {
         Reason::RateLimit { refused_until: None } => "wait; more are allowed within a minute".into(),
         Reason::Runner(_, progress) => match progress {
             Progress::Launching | Progress::Pending(None) | Progress::Unconfirmed => NOTHING,
-            Progress::Pending(Some(_)) => "add or free a node that fits, or have the pool ask for less",
+            Progress::Pending(Some(_)) => {
+                "add or free a node that fits, have the pool ask for less, or give it a `fallback` with room"
+            }
             Progress::Starting(_) => "if this lasts, check the image, its registry and any init containers",
             Progress::Booting => "if this lasts, read the runner's log, and check that it can reach GitHub",
             Progress::Idle => {

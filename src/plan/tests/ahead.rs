@@ -78,6 +78,16 @@ fn none_is_started_that_a_real_job_would_not_get_or_might_miss() {
 }
 
 #[test]
+fn none_is_started_while_its_job_would_go_straight_to_the_fallback() {
+    let mut world = world("fallback = 'c'\n[pools.c]\nlabels = ['a', 'c', 'run=*']");
+    let shape = world.config.pools.get("a").unwrap().usual_fit().unwrap().shape.name.clone();
+    world.snapshot.unplaced.insert(shape, world.now);
+    assert_eq!(world.launches(), []);
+    world.pass(Duration::from_secs(300));
+    assert_eq!(world.launches().len(), 3);
+}
+
+#[test]
 fn they_give_way_to_a_job_that_waits_for_any_kind_of_room() {
     for (keys, retired) in [("max = 3", 1), ("[limits]\nrunners = 3", 1), ("[limits]\nper_repository = 3", 1)]
     {

@@ -354,3 +354,25 @@ fn no_runner_is_kept_warm_that_would_take_a_job_past_its_repositorys_limit() {
     world.snapshot.jobs.remove(&capped);
     assert_eq!(launched(&world.step()), [Cause::Warm]);
 }
+
+#[test]
+fn jobs_that_a_cap_holds_back_do_not_spill_into_a_warm_pool() {
+    for cap in [
+        "pools.small = { labels = ['ci'], max = 1 }",
+        "pools.small = { labels = ['ci'], choices.os.noble = { default = true, max = 1 } }",
+        "pools.small.labels = ['ci']\npools.gpu.reserve = 5\nlimits.runners = 6",
+    ] {
+        let mut world = world(&format!("pools.gpu.labels = ['ci', 'gpu', 'arm']\npools.gpu.warm = 1\n{cap}"));
+        (0..8).for_each(|_| _ = world.job(&["ci"], None));
+        assert_eq!(pools_launched(&world.step()), ["small"], "{cap}");
+        world.snapshot.jobs.clear();
+        assert_eq!(pools_launched(&world.step()), ["gpu"], "{cap}");
+    }
+}
+
+#[test]
+fn a_pattern_among_the_repositories_limits_is_refused() {
+    let text = format!("{HEAD}pools.ci.labels = ['ci']\nlimits.repositories = {{ 'o/*' = 1 }}");
+    let error = Config::parse(&text, Path::new("ci.toml"), Default::default()).unwrap_err().to_string();
+    assert!(error.contains("\"o/*\" has a `*`"), "{error}");
+}
