@@ -44,7 +44,7 @@ impl Init {
         ensure!(self.checkout.is_dir(), "{} is not a directory", self.checkout.display());
         let has_workflows = self.checkout.join(workflows::DIRECTORY).is_dir();
         let files = if has_workflows { workflows::find(&self.checkout)? } else { Vec::new() };
-        let (pools, left_out) = workflows::draft_pools(&Survey::of(&files)?);
+        let (pools, found) = workflows::draft_pools(&Survey::of(&files)?);
         let url = self.repo.as_deref().map(origin::address).or_else(|| remote(&self.checkout));
         let (path, text) =
             (common.path(), compose(url.as_deref().unwrap_or(PLACEHOLDER), &self.backend, &pools));
@@ -64,7 +64,7 @@ impl Init {
             }
             outcome => outcome.with_context(|| format!("cannot write {}", path.display()))?,
         }
-        findings::print(&left_out);
+        findings::print(&found);
         let names: Vec<_> = config.pools.iter().map(|pool| &*pool.name).collect();
         say(format!(
             "wrote {}; workflows read: {}; pools: {}",

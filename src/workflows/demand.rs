@@ -20,6 +20,8 @@ pub struct Demand {
     pub started_by: Option<String>,
     /// Whether it takes an input other than the default, or several conditions that may exclude each other.
     pub is_occasional: bool,
+    /// Whether the job has a `container` or `services`.
+    pub needs_docker: bool,
 }
 
 /// A label in lower case, with what only a run can tell left as `${{ … }}`.

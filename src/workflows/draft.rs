@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Demand, Survey};
+use super::{Demand, Survey, docker};
 use crate::model::{Architecture, Finding, LabelPattern};
 
 /// One pool's labels, and its choices by key.
 type Pools = BTreeMap<BTreeSet<String>, BTreeMap<String, BTreeSet<String>>>;
 
-/// The tables, and the jobs that they leave out. With no job to go by, one pool serves `self-hosted`.
+/// The tables, and the jobs that they leave out or that need Docker. With no job to go by, one pool serves
+/// `self-hosted`.
 pub fn draft_pools(survey: &Survey) -> (String, Vec<Finding>) {
     let wanted = || survey.demands.iter().filter(|demand| !demand.is_occasional && !demand.looks_hosted());
     let fixed = wanted().flat_map(|demand| &demand.labels).filter(|label| label.prefix().is_none());
@@ -16,7 +17,10 @@ pub fn draft_pools(survey: &Survey) -> (String, Vec<Finding>) {
     let (mut sets, mut findings) = (BTreeSet::new(), survey.findings.clone());
     for demand in wanted() {
         match patterns(demand, &known) {
-            Ok(set) => drop(sets.insert(set)),
+            Ok(set) => {
+                sets.insert(set);
+                findings.extend(demand.needs_docker.then(|| docker::reminder().at(&demand.place)));
+            }
             Err(why) => findings
                 .push(Finding::note(format!("no pool for {}", demand.written()), why).at(&demand.place)),
         }

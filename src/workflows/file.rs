@@ -26,6 +26,10 @@ pub struct Job {
     pub with: Value,
     #[serde(default)]
     pub strategy: Value,
+    #[serde(default)]
+    pub container: Value,
+    #[serde(default)]
+    pub services: Value,
 }
 
 /// The values that each input can have. The first is its default.

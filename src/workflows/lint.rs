@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{
-    Demand, Survey, mend_labels,
+    Demand, Survey, docker, mend_labels,
     overlap::{Served, overlaps},
 };
 use crate::{
@@ -30,6 +30,7 @@ pub fn lint(survey: &Survey, config: &Config) -> Vec<Finding> {
             _ if let Some(finding) = other_group(demand, config) => found.push(finding),
             Ok(fit) => {
                 found.push(Finding::passed(format!("served by pool `{}`", fit.shape.name.pool)));
+                found.extend(docker::lack(&fit.shape).filter(|_| demand.needs_docker));
                 served.entry(labels).or_insert((fit.clone(), Vec::new())).1.push(demand);
             }
             Err(no_fit) => found.push(unserved(demand, no_fit)),

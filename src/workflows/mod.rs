@@ -2,6 +2,7 @@
 
 mod advice;
 mod demand;
+mod docker;
 mod draft;
 mod expression;
 mod file;

@@ -7,7 +7,7 @@ use super::{expression::Scope, *};
 use crate::{
     config::{Config, Environment},
     daemon::Setup,
-    model::Verdict,
+    model::{OwnJobspec, Verdict},
 };
 
 fn try_survey(files: &[(&str, &str)]) -> Result<Survey> {
@@ -203,6 +203,62 @@ fn large_values_that_would_be_copied_for_each_leg_are_refused_as_a_whole() {
         let refusal = try_survey(&[("ci.yml", &text)]).err().unwrap_or_else(|| panic!("{text:.300}"));
         assert!(refusal.to_string().contains("past the limit"), "{refusal}");
     }
+}
+
+#[test]
+fn a_job_needs_docker_if_it_names_an_image() {
+    for (keys, expected) in [
+        ("name: plain", &[false][..]),
+        ("container: node", &[true]),
+        ("container: { image: node }", &[true]),
+        ("services: { db: { image: postgres } }", &[true]),
+        ("services: '${{ fromJSON(vars.ALL) }}'", &[true]),
+        ("container: '${{ inputs.image }}'", &[true]),
+        ("container: '', services: { db: { image: '' } }", &[false]),
+        ("container: '${{ matrix.in }}', strategy: { matrix: { in: [node, null] } }", &[false, true]),
+    ] {
+        let on = "on: { workflow_call: { inputs: { image: { default: node } } } }";
+        let survey = survey(&format!("{on}\njobs:\n  build: {{ runs-on: a, {keys} }}"));
+        assert_eq!(Vec::from_iter(survey.demands.iter().map(|it| it.needs_docker)), expected, "{keys}");
+    }
+}
+
+const CONTAINED: &str = "on: push
+jobs:
+  plain: { runs-on: a }
+  hosted: { runs-on: ubuntu-latest, container: node }
+  tested: { runs-on: a, services: { db: { image: postgres } } }";
+
+#[test]
+fn lint_warns_of_containers_on_a_shape_with_no_sign_of_docker() {
+    let survey = survey(CONTAINED);
+    let with = |keys| problems(&survey, &format!("[pools.a]\nlabels = ['a']\n{keys}"));
+    let warning = "jobs with `container` or `services`: the runners of `a` have no Docker";
+    for keys in ["", "docker = false", "mounts = [{ path = '/cache', host = '/cache' }]"] {
+        assert_eq!(with(keys), [(Verdict::Warning, warning.into())], "{keys}");
+    }
+    for keys in [
+        "docker = true",
+        "privileged = true",
+        "mounts = [{ path = '/var/run/docker.sock', host = '/var/run/docker.sock' }]",
+        "sidecars = [{ name = 'own', image = 'own' }]",
+        "env.DOCKER_HOST = 'tcp://docker.example:2376'",
+        "env.ACTIONS_RUNNER_CONTAINER_HOOKS = '/hooks/index.js'",
+        "driver = 'raw_exec'\ncommand = ['/run.sh']",
+    ] {
+        assert_eq!(with(keys), [], "{keys}");
+    }
+    let mut shape = (**config("[pools.a]\nlabels = ['a']").pools.shapes().next().unwrap()).clone();
+    shape.jobspec = Some(OwnJobspec { path: "own.hcl".into(), text: "".into() });
+    assert_eq!(docker::lack(&shape), None);
+}
+
+#[test]
+fn a_draft_names_the_jobs_that_need_docker_and_leaves_it_off() {
+    let (pools, findings) = draft_pools(&survey(CONTAINED));
+    let [Finding { fix: Some(fix), places, .. }] = &findings[..] else { panic!("{findings:?}") };
+    assert!(fix.contains("`docker = true`") && places.len() == 1 && places[0].ends_with("(tested)"));
+    assert!(config(&pools).pools.shapes().all(|shape| shape.workload.sidecars.is_empty()));
 }
 
 #[test]

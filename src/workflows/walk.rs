@@ -10,7 +10,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 use serde_json::Value;
 
 use super::{
-    Asked, DIRECTORY, Demand, Survey,
+    Asked, DIRECTORY, Demand, Survey, docker,
     expression::{Scope, product, text, weight},
     file::{CALL, Inputs, Job, Workflow},
     matrix,
@@ -105,6 +105,9 @@ impl<'a> Walk<'a> {
         let declared =
             occasion.inputs.iter().flat_map(|(name, values)| values.iter().map(|it| name.len() + weight(it)));
         let copied = declared.sum::<usize>() + weight(&job.with);
+        // The ways below leave out an input that only names an image.
+        let usual = occasion.inputs.iter().filter_map(|(name, values)| Some((name, values.first()?.clone())));
+        let usual = &Value::from_iter(usual);
         for (index, inputs) in ways_to_set(&occasion.inputs, job)?.iter().enumerate() {
             let occasion =
                 Occasion { is_occasional: occasion.is_occasional || index > 0, ..occasion.clone() };
@@ -116,7 +119,14 @@ impl<'a> Walk<'a> {
                 match (&job.runs_on, &job.uses) {
                     _ if self.is_spent() => return Ok(()),
                     (Some(runs_on), _) => {
-                        self.runs_on(place, &runs_on.value, Scope { matrix, ..scope }, &occasion)?
+                        let needs_docker = docker::is_needed(job, Scope { inputs: usual, matrix, ..scope });
+                        self.runs_on(
+                            place,
+                            &runs_on.value,
+                            needs_docker,
+                            Scope { matrix, ..scope },
+                            &occasion,
+                        )?
                     }
                     (_, Some(uses)) => match self.callee(path, &uses.value) {
                         Some(callee) => self.call(callee, &job.with, Scope { matrix, ..scope }, &occasion)?,
@@ -160,7 +170,14 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    fn runs_on(&mut self, place: &str, runs_on: &Value, scope: Scope, occasion: &Occasion) -> Result<()> {
+    fn runs_on(
+        &mut self,
+        place: &str,
+        runs_on: &Value,
+        needs_docker: bool,
+        scope: Scope,
+        occasion: &Occasion,
+    ) -> Result<()> {
         for runs_on in scope.expand(runs_on) {
             let (labels, group) = match &runs_on {
                 Value::Object(_) => (&runs_on["labels"], &runs_on["group"]),
@@ -179,6 +196,7 @@ impl<'a> Walk<'a> {
                 group: group.clone(),
                 started_by: occasion.started_by.clone(),
                 is_occasional: occasion.is_occasional || is_guess,
+                needs_docker,
             }));
         }
         Ok(())
