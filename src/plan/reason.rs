@@ -108,7 +108,7 @@ impl fmt::Display for Reason {
                 )
             }
             Self::FirstSweep => f.write_str("the dispatcher is still reading GitHub for the first time"),
-            Self::Draining => f.write_str("the dispatcher is draining; `drain --resume` ends that"),
+            Self::Draining => f.write_str("the dispatcher is draining"),
             Self::BackendAway { backend, trouble: None } => {
                 write!(f, "the {backend} backend has not answered yet")
             }

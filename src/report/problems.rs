@@ -71,7 +71,10 @@ impl View<'_> {
                 "the reload at {:.0} was refused, and the old config stays: {cause}",
                 self.time_of(*at)
             ),
-            advice: format!("{fix}; then reload again"),
+            advice: match fix.ends_with('?') {
+                true => format!("{fix} Mend that, then reload again"),
+                false => format!("{fix}; then reload again"),
+            },
         })
     }
 

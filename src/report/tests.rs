@@ -361,3 +361,22 @@ fn a_job_is_named_by_any_address_that_github_gives_it() {
         assert!(text.parse::<JobReference>().is_err(), "{text}");
     }
 }
+
+#[test]
+fn the_advice_for_a_refused_reload_reads_well_after_a_question() {
+    for (cause, advice) in [
+        ("unknown key\n  fix: did you mean `ahead`?", "did you mean `ahead`? Mend that, then reload again"),
+        ("unknown key\n  fix: remove it", "remove it; then reload again"),
+        ("unknown key", "mend that; then reload again"),
+    ] {
+        let problems = World::new()
+            .ask(|view| View { refused_reload: Some((view.now, cause.into())), ..*view }.problems(&[]));
+        assert_eq!(problems[0].advice, advice);
+    }
+}
+
+#[test]
+fn how_to_end_a_drain_is_said_once() {
+    let Explanation { text, advice, .. } = advice::explain(&Reason::Draining);
+    assert_eq!([text, advice].map(|part| part.contains("drain --resume")), [false, true]);
+}
