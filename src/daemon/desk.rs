@@ -107,6 +107,7 @@ impl Daemon {
             history: &self.history,
             quota: self.calls.services.github.quota(),
             bad_signatures: self.calls.services.github.bad_signatures(),
+            unannounced_jobs: self.calls.services.github.unannounced_jobs(),
             refused_reload: self.controls.status.borrow().refused_reload.clone(),
             now: Instant::now(),
             clock: jiff::Timestamp::now(),

@@ -87,6 +87,11 @@ pub trait Source: Send + Sync {
         None
     }
 
+    /// How many jobs were queued since the webhook's last delivery, and found by polling.
+    fn unannounced_jobs(&self) -> usize {
+        0
+    }
+
     /// Refuses what [`connect`] would refuse of a config that is about to be reloaded, such as a pool
     /// that is unsafe for a public repository. It has the same `[github]`, and nothing changes yet.
     async fn vet(&self, _config: &Config) -> anyhow::Result<()> {

@@ -88,8 +88,8 @@ impl Rest {
 impl Source for Rest {
     async fn watch(&self, report: Reporter<'_>, wants: watch::Receiver<Wants>) -> Infallible {
         let Self { client, settings, scope, repository, owner, .. } = self;
-        let poller = Poller::new(Reader { client, settings, scope, owner }, repository.clone(), report);
-        poller.run(wants, self.webhook.as_deref().map(Receiver::open)).await
+        let reader = Reader { client, settings, scope, owner };
+        Poller::new(reader, repository.clone(), self.webhook.as_deref(), report).run(wants).await
     }
 
     fn webhook(&self) -> Option<Router> {
@@ -98,6 +98,10 @@ impl Source for Rest {
 
     fn bad_signatures(&self) -> Option<BadSignatures> {
         *self.webhook.as_ref()?.bad_signatures()
+    }
+
+    fn unannounced_jobs(&self) -> usize {
+        self.webhook.as_deref().map_or(0, Receiver::unannounced_jobs)
     }
 
     async fn vet(&self, config: &Config) -> anyhow::Result<()> {

@@ -16,6 +16,7 @@ use axum::{
 };
 use http::{HeaderMap, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
+use jiff::Timestamp;
 use secrecy::ExposeSecret;
 use tokio::{sync::mpsc, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
@@ -46,6 +47,19 @@ pub struct BadSignatures {
     pub last: Instant,
 }
 
+/// What has happened since the last `workflow_job` delivery, or else since the watch began.
+struct Silence {
+    since: Timestamp,
+    /// The jobs that were queued in that time, and that polling had to find.
+    unannounced: usize,
+}
+
+impl Silence {
+    fn begin() -> Self {
+        Self { since: Timestamp::now(), unannounced: 0 }
+    }
+}
+
 pub type Inbox = mpsc::Receiver<Delivery>;
 /// The text shows in GitHub's list of recent deliveries.
 type Answer = (StatusCode, &'static str);
@@ -57,6 +71,7 @@ pub struct Receiver {
     key: Mutex<(hmac::Key, Instant)>,
     outlet: Mutex<Option<mpsc::Sender<Delivery>>>,
     bad_signatures: Mutex<Option<BadSignatures>>,
+    silence: Mutex<Silence>,
 }
 
 impl Receiver {
@@ -68,6 +83,7 @@ impl Receiver {
             key,
             outlet: None.into(),
             bad_signatures: None.into(),
+            silence: Silence::begin().into(),
         })
     }
 
@@ -75,11 +91,26 @@ impl Receiver {
     pub fn open(&self) -> Inbox {
         let (outlet, inbox) = mpsc::channel(MAX_WAITING);
         *self.outlet.lock().expect("no holder panics") = Some(outlet);
+        *self.silence() = Silence::begin();
         inbox
     }
 
     pub fn bad_signatures(&self) -> MutexGuard<'_, Option<BadSignatures>> {
         self.bad_signatures.lock().expect("no holder panics")
+    }
+
+    /// Polling was the first to tell of a queued job, which GitHub made at `created`.
+    pub fn note_polled(&self, created: Timestamp) {
+        let mut silence = self.silence();
+        silence.unannounced += usize::from(created > silence.since);
+    }
+
+    pub fn unannounced_jobs(&self) -> usize {
+        self.silence().unannounced
+    }
+
+    fn silence(&self) -> MutexGuard<'_, Silence> {
+        self.silence.lock().expect("no holder panics")
     }
 
     pub fn router(self: Arc<Self>) -> Router {
@@ -104,7 +135,7 @@ impl Receiver {
         }
         *self.bad_signatures() = None;
         match header("x-github-event") {
-            "workflow_job" => {}
+            "workflow_job" => *self.silence() = Silence::begin(),
             "ping" => {
                 tracing::info!("GitHub has reached the webhook");
                 return Ok((StatusCode::OK, "pong"));

@@ -39,6 +39,8 @@ pub struct View<'a> {
     pub history: &'a History,
     pub quota: Option<Quota>,
     pub bad_signatures: Option<BadSignatures>,
+    /// Queued since the webhook's last delivery, and found by polling.
+    pub unannounced_jobs: usize,
     /// When the last reload was refused, and why, if it was.
     pub refused_reload: Option<(Instant, Arc<str>)>,
     pub now: Instant,

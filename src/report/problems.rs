@@ -10,6 +10,8 @@ const UNREAD_AFTER: Duration = Duration::from_secs(300);
 /// A shape that no job has tried for this long is no longer news.
 const BACK_OFF_NEWS: Duration = Duration::from_secs(600);
 const MAX_PROBLEMS: usize = 10;
+/// Fewer jobs in a row than this may just have lost their deliveries.
+const SILENT_AFTER_JOBS: usize = 3;
 
 impl View<'_> {
     /// `waits` has those that are stuck first.
@@ -38,7 +40,19 @@ impl View<'_> {
     }
 
     pub(super) fn notes(&self) -> Vec<Explanation> {
-        self.refused_deliveries().into_iter().collect()
+        self.refused_deliveries().into_iter().chain(self.missing_deliveries()).collect()
+    }
+
+    /// Only a note, since the jobs still run.
+    fn missing_deliveries(&self) -> Option<Explanation> {
+        let count = self.unannounced_jobs;
+        (count >= SILENT_AFTER_JOBS).then(|| Explanation {
+            code: "deliveries_missing".into(),
+            outlook: Outlook::Elsewhere,
+            text: format!("the webhook announced none of the last {count} jobs, which waited for polling to find them"),
+            advice: "see the webhook's recent deliveries at GitHub; check its URL, any firewall, and that it sends \
+                     \"Workflow jobs\"".into(),
+        })
     }
 
     /// Only a note, or anyone who can reach the port could make `status` fail.

@@ -95,6 +95,7 @@ impl World {
             history,
             quota: None,
             bad_signatures: None,
+            unannounced_jobs: 0,
             refused_reload: None,
             now: *now,
             clock: Timestamp::now(),

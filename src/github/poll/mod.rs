@@ -27,7 +27,13 @@ use tokio::{
 };
 use topic::{Choice, HURRIED, Lane, Priority, Topic};
 
-use super::{Error, Reporter, pages::Pages, research::Researcher, webhook::Inbox, wire};
+use super::{
+    Error, Reporter,
+    pages::Pages,
+    research::Researcher,
+    webhook::{Inbox, Receiver},
+    wire,
+};
 use crate::model::Wants;
 
 const CONCURRENT_READINGS: usize = 16;
@@ -46,13 +52,21 @@ pub struct Poller<'a> {
 
 impl<'a> Poller<'a> {
     /// `sole` is what GitHub has said of the repository, if we serve only one.
-    pub fn new(reader: Reader<'a>, sole: Option<wire::Repository>, report: Reporter<'a>) -> Self {
-        let (picture, lanes) =
-            (Picture::new(reader, sole, report), [Lane::Lists, Lane::Visits, Lane::Runs, Lane::Visits]);
+    pub fn new(
+        reader: Reader<'a>,
+        sole: Option<wire::Repository>,
+        webhook: Option<&'a Receiver>,
+        report: Reporter<'a>,
+    ) -> Self {
+        let (picture, lanes) = (
+            Picture::new(reader, sole, webhook, report),
+            [Lane::Lists, Lane::Visits, Lane::Runs, Lane::Visits],
+        );
         Self { reader, picture, started: Instant::now(), lanes }
     }
 
-    pub async fn run(self, wants: watch::Receiver<Wants>, inbox: Option<Inbox>) -> Infallible {
+    pub async fn run(self, wants: watch::Receiver<Wants>) -> Infallible {
+        let inbox = self.picture.webhook.map(Receiver::open);
         let researcher = Researcher { client: self.reader.client, owner: self.reader.owner };
         let research = researcher.run(self.picture.report, wants.clone());
         tokio::select! {

@@ -18,7 +18,12 @@ use super::{
 };
 use crate::{
     config::Scope,
-    github::{Reporter, pages::Pages, webhook::Delivery, wire},
+    github::{
+        Reporter,
+        pages::Pages,
+        webhook::{Delivery, Receiver},
+        wire,
+    },
     model::{Course, GitHubReport, JobStatus, Registration, RunId, Sighting, Wants},
 };
 
@@ -28,6 +33,7 @@ const MAX_RUNS: usize = 20_000;
 pub struct Picture<'a> {
     reader: Reader<'a>,
     pub report: Reporter<'a>,
+    pub webhook: Option<&'a Receiver>,
     pub registrations: List<Registration>,
     /// Each organization's repositories. None, if we serve one repository.
     pub directories: BTreeMap<Name, List<wire::Entry>>,
@@ -43,7 +49,12 @@ pub struct Picture<'a> {
 }
 
 impl<'a> Picture<'a> {
-    pub fn new(reader: Reader<'a>, sole: Option<wire::Repository>, report: Reporter<'a>) -> Self {
+    pub fn new(
+        reader: Reader<'a>,
+        sole: Option<wire::Repository>,
+        webhook: Option<&'a Receiver>,
+        report: Reporter<'a>,
+    ) -> Self {
         let (mut repositories, mut directories) = (BTreeMap::new(), BTreeMap::new());
         if let Scope::Repository { .. } = reader.settings.site.scope {
             repositories.insert(Name::default(), Repository::sole(reader.scope.into(), Instant::now()));
@@ -55,6 +66,7 @@ impl<'a> Picture<'a> {
         Self {
             reader,
             report,
+            webhook,
             registrations,
             directories,
             repositories,
@@ -182,6 +194,9 @@ impl<'a> Picture<'a> {
         let sightings =
             pages.items().filter(|sighting| !is_over || sighting.job.status == JobStatus::Completed);
         let changes = run.ledger.read(sightings, begun, &mut self.finished, now);
+        if let Some(webhook) = self.webhook {
+            changes.arrivals.iter().for_each(|&created| webhook.note_polled(created));
+        }
         run.jobs.pages = pages;
         self.publish(&mut run, changes, now);
         if !(run.ledger.is_empty() && (is_over || run.is_read_since_unlisted())) {
@@ -196,7 +211,7 @@ impl<'a> Picture<'a> {
         {
             repository.stir(now);
         }
-        let Changes { jobs, gone } = changes;
+        let Changes { jobs, gone, .. } = changes;
         // First, so that no plan has a job both as queued and as expected.
         if self.tells_courses && !(jobs.is_empty() && gone.is_empty()) {
             let origin = run.summary.status.is_some().then(|| run.summary.origin());

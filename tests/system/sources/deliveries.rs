@@ -23,6 +23,36 @@ fn unreliable(repeat_after: Duration) -> WebhookFaults {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_silent_webhook_is_a_note_and_no_problem_until_it_delivers() {
+    for (keys, expected) in [(WEBHOOK, &["deliveries_missing"][..]), ("", &[])] {
+        let rehearsal = Rehearsal::new(REPOSITORY, keys);
+        let queue = |jobs, loss| {
+            rehearsal.github.faults(|faults| faults.webhooks.loss = loss);
+            (0..jobs).for_each(|_| _ = rehearsal.github.queue(REPOSITORY, job("build")));
+        };
+        let notes = async || {
+            // Also puts GitHub's clock far ahead of the real one, however slowly this runs.
+            sleep(900 * SECOND).await;
+            let report = rehearsal.controls.desk.ask(|view| view.report(0)).await.unwrap();
+            assert_eq!(report.problems, []);
+            Vec::from_iter(report.notes.into_iter().map(|note| note.code))
+        };
+        queue(5, 1.0);
+        rehearsal.start().await;
+        assert_eq!(notes().await, [""; 0], "these were queued before the start");
+        queue(2, 1.0);
+        assert_eq!(notes().await, [""; 0], "two may just be lost");
+        queue(1, 1.0);
+        assert_eq!(notes().await, expected);
+        queue(5, 0.0);
+        assert_eq!(notes().await, [""; 0]);
+        queue(2, 1.0);
+        assert_eq!(notes().await, [""; 0], "the count has begun anew");
+        rehearsal.succeed_within(1, 15).await;
+    }
+}
+
 #[tokio::test]
 #[ignore = "needs Nomad"]
 async fn jobs_whose_delivery_is_lost_still_run() {

@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{recent::Recent, topic::HURRIED};
@@ -81,6 +82,8 @@ struct Told {
 pub struct Changes {
     pub jobs: Vec<Sighting>,
     pub gone: Vec<JobId>,
+    /// When each queued job that was not known before was created.
+    pub arrivals: Vec<Timestamp>,
 }
 
 impl Ledger {
@@ -156,7 +159,11 @@ impl Ledger {
         if finished.get(&job.id) >= Some(*attempt) {
             return;
         }
-        if self.0.remove(&job.id).is_none_or(|known| known.sighting.job != *job) {
+        let known = self.0.remove(&job.id);
+        if known.is_none() && job.status == JobStatus::Queued {
+            changes.arrivals.push(job.created);
+        }
+        if known.is_none_or(|known| known.sighting.job != *job) {
             changes.jobs.push(entry.sighting.clone());
         }
         if job.status == JobStatus::Completed {
