@@ -20,17 +20,17 @@ mod prospect;
 mod replay;
 mod run;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use boots::Boots;
 use clock::{Clock, Seconds};
 use library::Library;
 use precedent::Precedent;
 use prospect::Prospect;
-use run::Run;
+use run::{Name, Run};
 use tokio::time::Instant;
 
-use crate::model::{Course, Expected, Fit, GitHubReport, Pools, Research, RunId, RunnerId};
+use crate::model::{Course, Expected, Fit, GitHubReport, Labels, Pools, Research, RunId, RunnerId};
 
 /// How many runs are followed at once. Those beyond are not.
 const MAX_RUNS: usize = 2000;
@@ -57,6 +57,8 @@ struct Followed {
     heard: Seconds,
     /// What is to come, the soonest first. Absent after news.
     prospects: Option<(Basis, Vec<Prospect>)>,
+    /// The stages and labels that the last plan was told of.
+    told: BTreeSet<(Name, Labels)>,
 }
 
 /// The versions of a workflow's precedents and of the pools.
@@ -95,8 +97,8 @@ impl Forecast {
     pub fn expect(&mut self, pools: &Pools, now: Instant) -> Vec<Expected> {
         let (time, mut expected) = (self.clock.at(now), Vec::new());
         self.runs.retain(|_, it| time < it.heard + if it.run.is_at_rest() { LINGER } else { SILENCE });
-        let (mut refreshed, horizon) = (0, time + self.boots.longest());
-        for Followed { run, prospects, .. } in self.runs.values_mut() {
+        let (mut refreshed, horizon) = (0, time + 2 * self.boots.longest());
+        for Followed { run, prospects, told, .. } in self.runs.values_mut() {
             let Some((version, precedents)) = self.library.precedents(run) else { continue };
             let basis = (version, self.reloads);
             if prospects.take_if(|(old, _)| *old != basis && refreshed < REFRESHED_JOBS).is_some() {
@@ -107,8 +109,15 @@ impl Forecast {
             // A plan must not pay for those that are far off, or over.
             let near = prospects.partition_point(|prospect| prospect.may_be_due_by(horizon));
             let lapsed = prospects.extract_if(..near, |prospect| prospect.has_lapsed_by(time)).count();
+            let earlier = std::mem::take(told);
             for prospect in &prospects[..near - lapsed] {
-                let Some(due) = prospect.due_by(time, self.boots.of(&prospect.shape)) else { continue };
+                let key = (prospect.stage, prospect.labels.clone());
+                // Jobs that are put off by less than a boot keep their runners, as new ones would cost more.
+                let boots = if earlier.contains(&key) { 2 } else { 1 };
+                let Some(due) = prospect.due_by(time, boots * self.boots.of(&prospect.shape)) else {
+                    continue;
+                };
+                told.insert(key);
                 expected.push((due, run.expected(prospect.labels.clone(), prospect.count)));
             }
         }
@@ -133,7 +142,7 @@ impl Forecast {
         if !self.runs.contains_key(&id) && (course.jobs.is_empty() || self.runs.len() >= MAX_RUNS) {
             return;
         }
-        let new = || Followed { run: Run::new(id), heard: time, prospects: None };
+        let new = || Followed { run: Run::new(id), heard: time, prospects: None, told: BTreeSet::new() };
         let followed = self.runs.entry(id).or_insert_with(new);
         followed.run.hear(course, time);
         (followed.heard, followed.prospects) = (time, None);

@@ -40,12 +40,10 @@ impl Precedent {
     /// Nothing, unless the run is at rest and its workflow is known.
     pub fn of(run: &Run) -> Option<Self> {
         let origin = run.origin.clone().filter(|_| run.is_at_rest())?;
-        let legs = run.stages();
-        let ran = legs.iter().flatten().filter(|leg| !leg.has(Conclusion::Skipped));
-        let first_end = ran.clone().map(|leg| leg.ended).min()?;
+        let (legs, first_end) = (run.stages(), run.first_end()?);
         let mut stages: Vec<Stage> = legs.iter().map(|legs| Stage::new(legs, first_end)).collect();
         stages.sort_by_key(|stage| stage.queued);
-        let is_cut_short = ran.into_iter().any(|leg| leg.has(Conclusion::Failed));
+        let is_cut_short = legs.iter().flatten().any(|leg| leg.has(Conclusion::Failed));
         Some(Self { run: run.id, attempt: run.attempt, origin, stages, is_cut_short })
     }
 

@@ -13,7 +13,7 @@ use super::{
     clock::Seconds,
     precedent::Precedent,
     replay::{NextStage, Replayer, Window},
-    run::Run,
+    run::{Name, Run},
 };
 use crate::model::{Labels, Pools, ShapeName};
 
@@ -29,6 +29,7 @@ const MARGIN: Seconds = 2;
 
 /// Jobs that are likely to come.
 pub struct Prospect {
+    pub stage: Name,
     pub labels: Labels,
     pub shape: ShapeName,
     pub count: usize,
@@ -73,12 +74,13 @@ pub fn vote<'a>(
             voters.iter().position(|voter| *voter == index).inspect(|seat| votes[*seat] += count);
         }
     }
-    let prospects = tallies.into_iter().filter_map(|((_, labels), (shape, mut windows, mut votes))| {
+    let prospects = tallies.into_iter().filter_map(|((stage, labels), (shape, mut windows, mut votes))| {
         windows.sort_unstable();
         votes.sort_unstable();
         // The lower median: a tie starts no runner.
         let count = votes[(votes.len() - 1) / 2];
         (count > 0 && windows.len() >= FEWEST_PRECEDENTS).then_some(Prospect {
+            stage,
             labels,
             shape,
             count,

@@ -43,6 +43,8 @@ pub struct Replayer<'a> {
     run: &'a Run,
     /// The stages of which GitHub has let any leg go.
     arrived: HashMap<Name, Vec<&'a Leg>>,
+    /// No job that was queued before this had a runner started ahead.
+    first_end: Option<Seconds>,
     pools: &'a Pools,
     boots: &'a Boots,
     /// The shape for each set of labels, if it is ours, and whether that starts ahead.
@@ -72,7 +74,15 @@ impl<'a> Replayer<'a> {
         let stages =
             run.stages().into_iter().filter(|legs| legs.iter().any(|leg| leg.status != JobStatus::Held));
         let arrived = stages.map(|legs| (legs[0].stage, legs)).collect();
-        Self { run, arrived, pools, boots, fits: HashMap::new(), relabelled: HashMap::new() }
+        Self {
+            run,
+            arrived,
+            first_end: run.first_end(),
+            pools,
+            boots,
+            fits: HashMap::new(),
+            relabelled: HashMap::new(),
+        }
     }
 
     /// How many of the run's stages so far went another way in `precedent`.
@@ -96,12 +106,9 @@ impl<'a> Replayer<'a> {
                 (needs, needs_ended) = (needs.and(end), ended);
                 open.pop();
             }
-            let is_first = needs == Window::OPEN;
             let end = match self.arrived.get(&stage.name).cloned() {
-                Some(legs) => {
-                    legs.iter().map(|leg| self.end_of(leg, stage, is_first)).fold(Window::OPEN, Window::and)
-                }
-                None if is_first || needs.until == Seconds::MIN => Window::SHUT,
+                Some(legs) => legs.iter().map(|leg| self.end_of(leg, stage)).fold(Window::OPEN, Window::and),
+                None if needs == Window::OPEN || needs.until == Seconds::MIN => Window::SHUT,
                 None if stage.was_held && stage.queued > needs_ended + GATE => Window::SHUT,
                 None => {
                     let has_ended = needs.until == Seconds::MAX;
@@ -115,7 +122,7 @@ impl<'a> Replayer<'a> {
         next
     }
 
-    fn end_of(&mut self, leg: &Leg, stage: &Stage, is_first: bool) -> Window {
+    fn end_of(&mut self, leg: &Leg, stage: &Stage) -> Window {
         let took = stage.took(leg.name);
         match (leg.status, leg.conclusion) {
             (JobStatus::Completed, Conclusion::Succeeded) => Window { due: leg.ended, ..Window::OPEN },
@@ -125,7 +132,8 @@ impl<'a> Replayer<'a> {
                 let fit = self.fit(&leg.labels);
                 let wait = fit.as_ref().map_or(stage.wait, |(shape, _)| self.boots.of(shape));
                 let start = Window::after(leg.queued, wait);
-                let may_have_runner = !is_first && fit.is_some_and(|(_, is_ahead)| is_ahead);
+                let follows = self.first_end.is_some_and(|end| end <= leg.queued + TOLERANCE);
+                let may_have_runner = follows && fit.is_some_and(|(_, is_ahead)| is_ahead);
                 Window { due: if may_have_runner { leg.queued } else { start.due } + took, ..start }
             }
         }

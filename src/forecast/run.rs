@@ -78,14 +78,20 @@ impl Run {
         self.open == 0
     }
 
+    /// When the first job that ran came to its end.
+    pub fn first_end(&self) -> Option<Seconds> {
+        let ran = self.known_legs().filter(|leg| !leg.has(Conclusion::Skipped));
+        ran.filter(|leg| leg.status == JobStatus::Completed).map(|leg| leg.ended).min()
+    }
+
     pub fn jobs(&self) -> usize {
         self.legs.len()
     }
 
-    /// In the order of their first jobs. None, if the run is too large.
+    /// In the order of their first jobs.
     pub fn stages(&self) -> Vec<Vec<&Leg>> {
         let (mut places, mut stages) = (BTreeMap::new(), Vec::<Vec<&Leg>>::new());
-        for leg in self.legs.values().filter(|_| self.legs.len() <= MAX_JOBS_A_RUN) {
+        for leg in self.known_legs() {
             let place = *places.entry(leg.stage).or_insert(stages.len());
             stages.resize_with(places.len(), Vec::new);
             stages[place].push(leg);
@@ -101,6 +107,11 @@ impl Run {
             labels,
             count,
         }
+    }
+
+    /// None, if the run is too large.
+    fn known_legs(&self) -> impl Iterator<Item = &Leg> {
+        self.legs.values().filter(|_| self.legs.len() <= MAX_JOBS_A_RUN)
     }
 
     fn enter(&mut self, id: JobId, leg: Leg) {

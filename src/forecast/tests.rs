@@ -145,6 +145,44 @@ fn no_runner_idles_between_a_job_s_quick_and_slow_ways() {
     assert_eq!(changes, ["10: 1 x ci", "41: ", "590: 1 x ci", "600: "]);
 }
 
+/// As [`course`], but `job` was queued at the second `queued`, and so waited until its line begins.
+fn with_wait(
+    run: u64,
+    lines: &[Line],
+    (job, queued): (usize, Seconds),
+    began: Seconds,
+    at: Seconds,
+) -> Course {
+    let mut lines = lines.to_vec();
+    let start = std::mem::replace(&mut lines[job].2, queued);
+    let mut course = course(run, &lines, began, at);
+    let job = &mut course.jobs[job].job;
+    job.started = (start <= at).then(|| Timestamp::from_second(began + start).unwrap());
+    job.status = if job.started.is_some() { job.status } else { JobStatus::Queued };
+    course
+}
+
+#[test]
+fn a_first_stage_waits_for_its_boot_even_if_another_job_ends_meanwhile() {
+    let lines = [("lint", "ubuntu-latest", 0, 3), ("build", "ci", 8, 22), ("test", "ci", 22, 30)];
+    let mut world = World::after(&[]);
+    for run in [1, 2] {
+        world.hear(with_wait(run, &lines, (1, 0), NOW - 1000, 100), 0);
+    }
+    world.hear(with_wait(77, &lines, (1, 0), NOW, 3), 3);
+    assert_eq!([11, 12].map(|second| world.expected(second).len()), [0, 1]);
+}
+
+#[test]
+fn a_stage_that_is_put_off_by_less_than_a_boot_keeps_its_runners() {
+    let past = [("build", "ci", 0, 20), ("pack", "ci", 20, 34), ("test", "gen2", 34, 60)];
+    let (mut world, lines) = (World::after(&[&past, &past]), [past[0], ("pack", "ci", 27, 41)]);
+    for second in [24, 27] {
+        world.hear(with_wait(77, &lines, (1, 20), NOW, second), second);
+        assert_eq!(world.expected(second), ["1 x gen2"], "at {second}");
+    }
+}
+
 #[test]
 fn a_fan_in_waits_for_the_last_leg_of_a_matrix_whose_legs_differ_on_each_run() {
     let run =
