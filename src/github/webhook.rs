@@ -48,13 +48,13 @@ pub struct BadSignatures {
 }
 
 /// What has happened since the last `workflow_job` delivery, or else since the watch began.
-struct Silence {
+struct Lull {
     since: Timestamp,
     /// The jobs that were queued in that time, and that polling had to find.
     unannounced: usize,
 }
 
-impl Silence {
+impl Lull {
     fn begin() -> Self {
         Self { since: Timestamp::now(), unannounced: 0 }
     }
@@ -71,7 +71,7 @@ pub struct Receiver {
     key: Mutex<(hmac::Key, Instant)>,
     outlet: Mutex<Option<mpsc::Sender<Delivery>>>,
     bad_signatures: Mutex<Option<BadSignatures>>,
-    silence: Mutex<Silence>,
+    lull: Mutex<Lull>,
 }
 
 impl Receiver {
@@ -83,7 +83,7 @@ impl Receiver {
             key,
             outlet: None.into(),
             bad_signatures: None.into(),
-            silence: Silence::begin().into(),
+            lull: Lull::begin().into(),
         })
     }
 
@@ -91,7 +91,7 @@ impl Receiver {
     pub fn open(&self) -> Inbox {
         let (outlet, inbox) = mpsc::channel(MAX_WAITING);
         *self.outlet.lock().expect("no holder panics") = Some(outlet);
-        *self.silence() = Silence::begin();
+        *self.lull() = Lull::begin();
         inbox
     }
 
@@ -101,16 +101,16 @@ impl Receiver {
 
     /// Polling was the first to tell of a queued job, which GitHub made at `created`.
     pub fn note_polled(&self, created: Timestamp) {
-        let mut silence = self.silence();
-        silence.unannounced += usize::from(created > silence.since);
+        let mut lull = self.lull();
+        lull.unannounced += usize::from(created > lull.since);
     }
 
     pub fn unannounced_jobs(&self) -> usize {
-        self.silence().unannounced
+        self.lull().unannounced
     }
 
-    fn silence(&self) -> MutexGuard<'_, Silence> {
-        self.silence.lock().expect("no holder panics")
+    fn lull(&self) -> MutexGuard<'_, Lull> {
+        self.lull.lock().expect("no holder panics")
     }
 
     pub fn router(self: Arc<Self>) -> Router {
@@ -135,7 +135,7 @@ impl Receiver {
         }
         *self.bad_signatures() = None;
         match header("x-github-event") {
-            "workflow_job" => *self.silence() = Silence::begin(),
+            "workflow_job" => *self.lull() = Lull::begin(),
             "ping" => {
                 tracing::info!("GitHub has reached the webhook");
                 return Ok((StatusCode::OK, "pong"));
