@@ -13,18 +13,21 @@ use crate::{
     support::Cluster,
 };
 
-const ROUNDS: usize = 7;
+const ROUNDS: u32 = 7;
+/// The pattern of polls repeats after this. Bursts are spread evenly over it, as so few at random would
+/// mostly measure luck.
+const POLL_CYCLE: Duration = Duration::from_secs(4);
 /// GitHub takes 100 requests at once.
 const FLOOR_CONCURRENCY: usize = 100;
 
 pub async fn hundred(source: Source) -> String {
     let cluster = Cluster::private("").await;
     let (mut ours, mut floors) = (Vec::new(), Vec::new());
-    for _ in 0..ROUNDS {
+    for round in 0..ROUNDS {
         // A new GitHub each time, whose limits are whole again.
         let rig = Rig::without_nodes(&cluster).await;
         let dispatcher = rig.start(source).await;
-        sleep(Duration::from_millis(fastrand::u64(..2000))).await;
+        sleep(POLL_CYCLE * round / ROUNDS).await;
         let begun = jiff::Timestamp::now();
         rig.queue(OURS, "ours", 100);
         ours.push(accepted(&rig, 100, begun).await);
