@@ -35,16 +35,17 @@ pub fn blocks() -> impl Iterator<Item = &'static Block> {
     PAGES.iter().flat_map(|page| &page.blocks)
 }
 
-/// The one block of docs/`page`.md that has `words`. Call it with literals: they are how
+/// The one block of `page`.md that has `words`. Call it with literals: they are how
 /// [`Block::is_taken_by_a_test`] knows.
 pub fn example(page: &str, words: &str) -> &'static str {
     &only_block(page, words).text
 }
 
 fn only_block(page: &str, words: &str) -> &'static Block {
-    let path = PathBuf::from(format!("docs/{page}.md"));
-    let found: Vec<_> = blocks().filter(|block| block.page == path && block.text.contains(words)).collect();
-    let [block] = found[..] else { panic!("{} blocks of docs/{page}.md have `{words}`", found.len()) };
+    let path = format!("{page}.md");
+    let found: Vec<_> =
+        blocks().filter(|block| block.page.ends_with(&path) && block.text.contains(words)).collect();
+    let [block] = found[..] else { panic!("{} blocks of {path} have `{words}`", found.len()) };
     block
 }
 

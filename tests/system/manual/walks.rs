@@ -17,13 +17,8 @@ use crate::support::{
 #[ignore = "needs Docker"]
 async fn getting_started_leads_to_a_first_job() {
     let github = GitHub::start(Settings::default()).await.unwrap();
-    let shell = Shell::new().envs(docker_env()).envs([
-        ("GITHUB_TOKEN", github.token().as_str()),
-        ("GHA_DISPATCHER__LISTEN", "127.0.0.1:0"),
-        ("GHA_DISPATCHER__POOLS__DEFAULT__IMAGE", runner_image()),
-        ("GHA_DISPATCHER__POOLS__DEFAULT__COMMAND", "['/home/runner/run.sh']"),
-        ("GHA_DISPATCHER__POOLS__DEFAULT__HOST_NETWORK", "true"),
-    ]);
+    let own = [("GITHUB_TOKEN", github.token()), ("GHA_DISPATCHER__LISTEN", "127.0.0.1:0".into())];
+    let shell = Shell::new().envs(docker_env()).envs(test_image()).envs(own);
     let runtime = shell.root().display().to_string();
     let shell = shell.envs([("GHA_DISPATCHER_RUNTIME_DIR", runtime)]);
     shell.run(&format!("git init && git remote add origin {}", github.url(REPOSITORY)), &[]).await;
@@ -72,4 +67,26 @@ async fn the_schema_is_saved_and_the_completions_load() {
     shell.run(&format!("{steps}complete -p gha-dispatcher"), &[]).await;
     let saved: Value = serde_json::from_str(&read(shell.root().join("gha-dispatcher.schema.json"))).unwrap();
     assert_eq!(saved, gha_dispatcher::config::schema());
+}
+
+#[tokio::test]
+#[ignore = "needs Nomad and Docker"]
+async fn the_readme_serves_a_repository_with_no_config() {
+    let scene = Scene::new().await;
+    let (url, readme) = (scene.github.url(REPOSITORY), example("README", "run --repo"));
+    let line = readme.lines().find_map(|line| line.strip_prefix("gha-dispatcher ")).unwrap();
+    let words = line.split_whitespace().take_while(|word| *word != "#");
+    let arguments = Vec::from_iter(words.map(|word| if word == "OWNER/NAME" { &url } else { word }));
+    let _dispatcher = scene.setup("").envs(test_image()).start_with(&arguments);
+    scene.queue(Job::new("hello", ["self-hosted"]));
+    scene.ends_clean(1).await;
+}
+
+/// Has the pool `default` run the simulated runner, in place of GitHub's image.
+fn test_image() -> [(&'static str, &'static str); 3] {
+    [
+        ("GHA_DISPATCHER__POOLS__DEFAULT__IMAGE", runner_image()),
+        ("GHA_DISPATCHER__POOLS__DEFAULT__COMMAND", "['/home/runner/run.sh']"),
+        ("GHA_DISPATCHER__POOLS__DEFAULT__HOST_NETWORK", "true"),
+    ]
 }
