@@ -158,13 +158,10 @@ impl Pool {
         // A job that is left in a former lane needs a runner there.
         let lane =
             self.lane.as_ref().filter(|lane| !asked.iter().any(|label| lane.is_akin(label))).map(Lane::label);
-        let mut labels: Vec<Label> = exact.chain(&picks).chain(&lane).cloned().collect();
-        for label in asked.iter() {
-            if !labels.contains(label) {
-                labels.push(label.clone());
-            }
-        }
-        let labels = Labels::from(labels);
+        let own = Vec::from_iter(exact.chain(&picks).chain(&lane));
+        // Sorting a job's copy of one of those would read its text, for which a plan waits on memory.
+        let more = asked.iter().filter(|label| !own.contains(label));
+        let labels: Labels = own.iter().copied().chain(more).cloned().collect();
         if labels.len() > Self::MAX_LABELS + usize::from(self.lane.is_some()) {
             return Err(vec![Misfit::TooManyLabels]);
         }
